@@ -1,0 +1,50 @@
+"""The errors that a user can cause, and the wording they share."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class MilkPipesError(Exception):
+    """Root of every error whose message is meant for the user."""
+
+
+class Problem(NamedTuple):
+    """One thing wrong with one key, and where that key is written."""
+
+    key: str
+    why: str
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = f" ({self.file}:{self.line})" if self.line else f" ({self.file})" if self.file else ""
+        return f"{self.key}: {self.why}{place}"
+
+
+class ConfigError(MilkPipesError):
+    """Everything wrong with a configuration, a line for each key."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A clause that offers the known name nearest to `name`, or nothing when none is near."""
+    from difflib import get_close_matches
+    from itertools import islice
+
+    # Each comparison is slow, and a large configuration can hold thousands of mistakes.
+    by_lower = {candidate.lower(): candidate for candidate in islice(known, 200)}
+    near = get_close_matches(name.lower()[:100], by_lower, n=1)
+    return f"; did you mean {by_lower[near[0]]}?" if near else ""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that there is no `kind` called `name`, and what there is instead."""
+    names = list(known)
+    choices = f"; choose from {', '.join(names)}" if 0 < len(names) <= 12 else ""
+    return f"no {kind} named {name!r}{suggest(name, names) or choices}"

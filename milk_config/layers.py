@@ -1,0 +1,163 @@
+"""The layers of a configuration, lowest first: the kind, the includes, conf.toml, the overrides."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from milk_config import layout, limits
+from milk_config.errors import ConfigError, Problem, unknown
+from milk_config.schema import IDENTITY_KEYS, TOP_LEVEL
+from milk_config.tree import (
+    MISSING,
+    Faults,
+    KeyPath,
+    Tree,
+    canonical,
+    copied,
+    flatten_parameters,
+    join_key,
+    leaves,
+    merge,
+    split_key,
+)
+
+GENERIC = "generic"
+_SCALARS = ("bool", "int", "float", "str", "date", "time", "datetime")
+
+
+class Layer(NamedTuple):
+    """One layer as it was read. Origins are worked out from this, later and only on request."""
+
+    source: str  # "kind", "file" or "override"
+    file: str | None
+    content: str | Tree
+
+    def tree(self, faults: Faults) -> Tree:
+        """A fresh tree of this layer, for the caller to change."""
+        if isinstance(self.content, str):
+            return flatten_parameters(layout.parse_toml(self.content, str(self.file)), faults)
+        return flatten_parameters(copied(self.content), faults)
+
+
+class Stack(NamedTuple):
+    layers: list[Layer]
+    merged: Tree
+    overrides: Tree
+    complete: bool  # False when a layer is missing, which makes other faults mere echoes
+
+
+def read_layers(directory: layout.StrPath, overrides: Mapping[str, Any], faults: Faults) -> Stack:
+    """Read and merge the layers of a confdir, or of a rootdir with its recorded overrides."""
+    if layout.is_rootdir(directory):
+        conf = layout.rootdir_part(directory, "conf")
+        kinds = [layout.rootdir_part(directory, "kind")]
+        overriding = override_tree(layout.read_provenance(directory)["overrides"], overrides)
+    elif layout.is_confdir(directory):
+        conf = os.fspath(directory)
+        kinds = [folder for folder in os.environ.get("MILK_PIPES_KINDS", "").split(":") if folder]
+        overriding = override_tree(overrides)
+    else:
+        why = "is not a confdir (no conf.toml) or a rootdir (no provenance.toml)"
+        raise ConfigError([Problem(os.fspath(directory), why if os.path.exists(directory) else "not found")])
+
+    main = Layer("file", layout.CONF_FILE, layout.read_text(f"{conf}/{layout.CONF_FILE}", layout.CONF_FILE))
+    upper = [(layer, layer.tree(faults)) for layer in (main, Layer("override", None, overriding))]
+    faults += [((key,), "is an identity key and cannot be overridden") for key in IDENTITY_KEYS & {*overriding}]
+    before = len(faults)
+    read = _read_includes(conf, _topmost(upper, "includes", []), faults) + upper
+    read = _read_kind(kinds, _topmost(read, "kind", GENERIC), faults) + read
+
+    merged: Tree = {}
+    for _, tree in read:
+        merge(merged, tree)
+    return Stack([layer for layer, _ in read], merged, overriding, complete=len(faults) == before)
+
+
+def _topmost(read: list[tuple[Layer, Tree]], key: str, default: Any) -> Any:
+    return next((tree[key] for _, tree in reversed(read) if key in tree), default)
+
+
+def _read_includes(conf: str, includes: Any, faults: Faults) -> list[tuple[Layer, Tree]]:
+    if not TOP_LEVEL.accepts("includes", includes, faults):
+        return []
+    read, unreadable = [], list[Problem]()
+    for index, name in enumerate(includes):
+        path, label = os.path.join(conf, name), os.path.normpath(name)
+        if not layout.stays_inside(name) or not _really_inside(path, conf):
+            faults.append((("includes", index), f"{name} is outside the confdir"))
+        elif not label.endswith(".toml") or label.startswith("data/"):
+            faults.append((("includes", index), f"{name} is not a conf file: a *.toml outside data/"))
+        elif not os.path.isfile(path):
+            faults.append((("includes", index), f"{name} is not in the confdir"))
+        else:
+            try:
+                layer = Layer("file", label, layout.read_text(path, label))
+                read.append((layer, layer.tree(faults)))
+            except ConfigError as error:
+                unreadable += error.problems
+                continue
+            if read[-1][1].pop("includes", MISSING) is not MISSING:
+                faults.append((("includes", index), f"{name} has includes of its own; one level only"))
+    if unreadable:
+        raise ConfigError(unreadable)
+    return read
+
+
+def _really_inside(path: str, folder: str) -> bool:
+    return os.path.realpath(path).startswith(os.path.join(os.path.realpath(folder), ""))
+
+
+def _read_kind(folders: list[str], kind: Any, faults: Faults) -> list[tuple[Layer, Tree]]:
+    if kind == GENERIC or not TOP_LEVEL.accepts("kind", kind, faults):
+        return []
+    for folder in folders:
+        path = os.path.abspath(os.path.join(folder, f"{kind}.toml"))
+        if os.path.isfile(path):
+            layer = Layer("kind", path, layout.read_text(path, path))
+            tree = layer.tree(faults)
+            faults += [(("kind",), f"{path} may not set {key}") for key in ("kind", "includes") if key in tree]
+            return [(layer, tree)]
+    files = [name for folder in folders if os.path.isdir(folder) for name in os.listdir(folder)]
+    known = [GENERIC, *(name.removesuffix(".toml") for name in files if name.endswith(".toml"))]
+    searched = ", ".join(folders) or "MILK_PIPES_KINDS, which is not set"
+    faults.append((("kind",), f"looked for {kind}.toml in {searched}: {unknown('kind', kind, known)}"))
+    return []
+
+
+def override_tree(*batches: Mapping[str, Any]) -> Tree:
+    """Overrides by dotted key as one tree, each laid over those before it."""
+    tree: Tree = {}
+    for key, value in (pair for batch in batches for pair in batch.items()):
+        try:
+            path = split_key(key)
+            plain = {"": _as_toml(value)}
+            if over := limits.exceeded(_under(path, plain[""])):
+                raise ValueError(over)
+        except (ValueError, RecursionError) as error:
+            raise ConfigError([Problem(key, str(error), "override")]) from None
+        for (_, *below), leaf in leaves(plain):
+            merge(tree, _under(canonical((*path, *below)), leaf))
+    return tree
+
+
+def dotted_overrides(tree: Tree) -> dict[str, Any]:
+    return {join_key(path): value for path, value in leaves(tree)}
+
+
+def _under(path: KeyPath, value: Any) -> Any:
+    for part in reversed(path):
+        value = {part: value}
+    return value
+
+
+def _as_toml(value: Any) -> Any:
+    """A value given from Python as the plain types that TOML has."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_toml(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_toml(item) for item in value]
+    if hasattr(value, "tolist"):  # numpy's numbers and arrays
+        return _as_toml(value.tolist())
+    if type(value).__name__ not in _SCALARS:
+        raise ValueError(f"TOML has no value like {value!r}")
+    return value.encode().decode() if isinstance(value, str) else value

@@ -1,0 +1,16 @@
+"""Public names that are imported on first use, since every command and unit pays for its imports."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+
+def lazy_exports(package: str, names_by_module: dict[str, str]) -> Callable[[str], object]:
+    """A module `__getattr__` that finds each name in the submodule that lists it."""
+
+    def find(name: str) -> object:
+        for module, names in names_by_module.items():
+            if name in names.split():
+                return getattr(import_module(f"{package}.{module}"), name)
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find

@@ -1,0 +1,214 @@
+"""The resolved configuration: frozen and typed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from milk_config import references
+from milk_config.errors import MilkPipesError, Problem, unknown
+from milk_config.tree import KeyPath, Tree, copied, join_key, leaves, nested, split_key
+from milk_config.validate import parse_step
+
+if TYPE_CHECKING:
+    from milk_config.origins import Origin, Tracer
+
+Scalar = bool | int | float | str
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+
+class ComputeUnit(NamedTuple):
+    name: str
+    exec: str | None
+    command: tuple[str, ...] | None
+    fps: Mapping[str, Scalar]  # by dotted parameter name
+    autostart: bool
+    switches: tuple[str, ...]
+    env: Mapping[str, str]  # over the pipeline's own
+    secrets: Mapping[str, str]
+
+
+class Hook(NamedTuple):
+    id: str
+    type: str
+    product: str
+    source: str | None
+    command: tuple[str, ...] | None
+    inputs: tuple[str, ...]
+    timeout: float | None
+    env: Mapping[str, str]  # over the pipeline's own
+    secrets: Mapping[str, str]
+
+
+class Dataload(NamedTuple):
+    source: str
+    target: str
+    axes: str = "numpy"
+
+
+class StreamSpec(NamedTuple):
+    """A stream created at deploy: from a `source`, or empty with a `shape` and `dtype`."""
+
+    name: str
+    source: str | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    axes: str = "numpy"
+
+
+class Step(NamedTuple):
+    task: str
+    units: tuple[str, ...] = ()
+
+
+class Plan(NamedTuple):
+    steps: tuple[Step, ...]
+    on_failure: str = "abort"
+    accepts: str = "consistent"
+
+
+@dataclass(frozen=True)
+class Config:
+    """Two configurations are equal when their values are, wherever those came from."""
+
+    long_name: str
+    name: str
+    loop_number: int
+    teardown_kill_tmux: bool
+    compute_units: Mapping[str, ComputeUnit]
+    runstart: tuple[str, ...] | None
+    env: Mapping[str, str]
+    hooks: tuple[Hook, ...]
+    dataloads: tuple[Dataload, ...]
+    streams: Mapping[str, StreamSpec]
+    systemlinkage: Mapping[str, Mapping[str, str]]
+    modes: Mapping[str, Mapping[str, Mapping[str, Scalar]]]
+    plans: Mapping[str, Plan]
+    allowed_plans: tuple[str, ...] | None
+    variables: Mapping[str, Any]
+    kind: str = field(compare=False)
+    kind_file: str | None = field(compare=False)
+    overrides: Mapping[str, Any] = field(compare=False)
+    _tree: Tree = field(compare=False, repr=False)
+    _trace: "Callable[[], Tracer]" = field(compare=False, repr=False)
+
+    def fps_name(self, unit: str) -> str:
+        return f"{self.name}_{unit}"
+
+    def created_streams(self) -> dict[KeyPath, StreamSpec]:
+        """Every stream that deploy creates, by the key that declares it."""
+        loads = {
+            ("dataloads", index): StreamSpec(load.target, load.source, axes=load.axes)
+            for index, load in enumerate(self.dataloads)
+        }
+        return {**loads, **{("streams", key): stream for key, stream in self.streams.items()}}  # type: ignore[dict-item]
+
+    def values(self) -> dict[str, Any]:
+        """Every value by its dotted key."""
+        return {join_key(path): copied(value) for path, value in leaves(self._tree)}
+
+    def to_dict(self) -> Tree:
+        """The resolved tree, as a copy."""
+        return nested(self._tree)
+
+    def to_toml(self) -> str:
+        """A conf.toml that resolves to these values."""
+        import tomli_w
+
+        return tomli_w.dumps(references.escape(self.to_dict()))
+
+    def origins(self, key: str | None = None) -> "dict[str, Origin]":
+        """Where each value came from: all of them, or those at or under a dotted `key`."""
+        try:
+            prefix = f"{join_key(split_key(key))}." if key else ""
+        except ValueError as error:
+            raise MilkPipesError(f"{key}: {error}") from None
+        found = {join_key(path): (path, value) for path, value in leaves(self._tree)}
+        chosen = [name for name in found if f"{name}.".startswith(prefix)]
+        if key and not chosen:
+            raise MilkPipesError(unknown("key", key, found))
+        return {name: self._tracer.origin(found[name][0], copied(found[name][1])) for name in chosen}
+
+    def origin(self, key: str) -> "Origin":
+        """Where one value came from."""
+        origins = self.origins(key)
+        if len(origins) > 1:
+            raise MilkPipesError(f"{key} is a table; origins() gives each of its values")
+        return origins.popitem()[1]
+
+    def problem(self, path: KeyPath, why: str) -> Problem:
+        """A problem with the key at `path`, placed in its file."""
+        return self._tracer.problem(path, why)
+
+    @cached_property
+    def _tracer(self) -> "Tracer":
+        return self._trace()
+
+
+def build_config(tree: Tree, kind_file: str | None, overrides: Tree, trace: "Callable[[], Tracer]") -> Config:
+    """The typed form of a tree that has passed validation."""
+    tree.pop("includes", None)
+    kind = tree.pop("kind")
+    env = _environment(_EMPTY, tree)
+    plans = tree.get("plans", {})
+    units = {name: _unit(name, unit, env) for name, unit in tree.get("compute_units", {}).items()}
+    streams = {key: StreamSpec(**{"name": key, **_frozen(t)}) for key, t in tree.get("streams", {}).items()}
+    return Config(
+        long_name=tree["long_name"],
+        name=tree["name"],
+        loop_number=tree["loop_number"],
+        teardown_kill_tmux=tree.get("teardown_kill_tmux", False),
+        compute_units=MappingProxyType(units),
+        runstart=_frozen(tree.get("runstart")),
+        env=env,
+        hooks=tuple(_hook(hook, env) for hook in tree.get("hooks", ())),
+        dataloads=tuple(Dataload(**load) for load in tree.get("dataloads", ())),
+        streams=MappingProxyType(streams),
+        systemlinkage=_frozen(tree.get("systemlinkage", {})),
+        modes=_frozen(tree.get("modes", {})),
+        plans=_EMPTY if type(plans) is list else MappingProxyType({k: _plan(p) for k, p in plans.items()}),
+        allowed_plans=tuple(plans) if type(plans) is list else None,
+        variables=_frozen({key: value for key, value in tree.items() if key.startswith("_")}),
+        kind=kind,
+        kind_file=kind_file,
+        overrides=MappingProxyType({join_key(path): value for path, value in leaves(overrides)}),
+        _tree=tree,
+        _trace=trace,
+    )
+
+
+def _frozen(value: Any) -> Any:
+    if type(value) is dict:
+        return MappingProxyType({key: _frozen(item) for key, item in value.items()})
+    return tuple(map(_frozen, value)) if type(value) is list else value
+
+
+def _environment(inherited: Mapping[str, str], table: Tree) -> Mapping[str, str]:
+    if "env" not in table:
+        return inherited
+    own = {name: str(v).lower() if type(v) is bool else str(v) for name, v in table["env"].items()}
+    return MappingProxyType({**inherited, **own})
+
+
+def _unit(name: str, unit: Tree, env: Mapping[str, str]) -> ComputeUnit:
+    return ComputeUnit(
+        name,
+        unit.get("exec"),
+        _frozen(unit.get("command")),
+        MappingProxyType(unit.get("fps", {})),
+        unit.get("autostart", True),
+        tuple(unit.get("switches", ("loopON",))),
+        _environment(env, unit),
+        _frozen(unit.get("secrets", _EMPTY)),
+    )
+
+
+def _hook(hook: Tree, env: Mapping[str, str]) -> Hook:
+    absent = {"source": None, "command": None, "inputs": (), "timeout": None, "secrets": _EMPTY}
+    return Hook(**{**absent, **_frozen(hook), "env": _environment(env, hook)})
+
+
+def _plan(plan: Tree) -> Plan:
+    steps = tuple(Step(task, tuple(units)) for task, units in filter(None, map(parse_step, plan["steps"])))
+    return Plan(**{**plan, "steps": steps})

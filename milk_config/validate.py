@@ -1,0 +1,175 @@
+"""Check a substituted tree: each key by its rule, then the rules that join several keys."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from milk_config import layout
+from milk_config.errors import unknown
+from milk_config.schema import MAX_FPS_NAME, STEP_PATTERN, STREAM_NAME, TOP_LEVEL
+from milk_config.tree import FAILED, Faults, KeyPath, Tree
+
+_Found = Iterator[tuple[KeyPath, str]]
+_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "PASSWD", "API_KEY", "PRIVATE_KEY", "DATABASE_URL")
+_OUR_VARIABLES = ("MILK_SHM_DIR", "MILK_PIPES_ENGINE", "MILK_PIPES_NAME", "MILK_UNIT_FG")
+
+
+def parse_step(step: str) -> tuple[str, list[str]] | None:
+    """The task and the units of `Task[a,b]`, or None if it is not a step."""
+    match = re.fullmatch(STEP_PATTERN, step)
+    return (match[1], re.findall(r"[\w-]+", match[2] or "")) if match else None
+
+
+def drop_disabled(tree: Tree) -> None:
+    """Take out the units that have `enabled = false`, and every mention of them."""
+    off = {name for name, unit in _tables(tree, "compute_units") if unit.get("enabled") is False}
+    if not off:
+        return
+    tree["compute_units"] = {name: unit for name, unit in tree["compute_units"].items() if name not in off}
+    if type(tree.get("runstart")) is list:
+        tree["runstart"] = [name for name in tree["runstart"] if type(name) is not str or name not in off]
+    for mode, units in _tables(tree, "modes"):
+        tree["modes"] = {**tree["modes"], mode: {name: units[name] for name in units if name not in off}}
+    for name, plan in _tables(tree, "plans"):
+        if type(plan.get("steps")) is list:
+            steps = [kept for step in plan["steps"] for kept in _without(step, off)]
+            tree["plans"] = {**tree["plans"], name: {**plan, "steps": steps}}
+
+
+def _without(step: Any, off: set[str]) -> list[Any]:
+    task, units = (type(step) is str and parse_step(step)) or ("", [])
+    kept = [unit for unit in units if unit not in off]
+    return [step] if kept == units else [f"{task}[{','.join(kept)}]"] if kept else []
+
+
+def validate(tree: Tree, faults: Faults) -> None:
+    TOP_LEVEL.check(tree, (), faults)
+    for rule in (_units, _hooks, _streams, _linkages, _unit_mentions):
+        faults += rule(tree)
+    faults += _environment(tree, ())
+
+
+def _tables(tree: Tree, key: str) -> list[tuple[Any, Tree]]:
+    """The well-formed tables under `key`, by name or by index. Their rule reports the others."""
+    held = tree.get(key)
+    items = held.items() if type(held) is dict else enumerate(held) if type(held) is list else ()
+    return [(name, table) for name, table in items if type(table) is dict]
+
+
+def _texts(table: Tree, key: str) -> list[tuple[int, str]]:
+    held = table.get(key)
+    return [(i, item) for i, item in enumerate(held) if type(item) is str] if type(held) is list else []
+
+
+def _repeats(named: list[tuple[KeyPath, Any]], what: str) -> _Found:
+    seen = set()
+    for path, name in named:
+        if type(name) is str:
+            if name in seen:
+                yield path, f"{name!r} is a duplicate: each {what} must be unique"
+            seen.add(name)
+
+
+def _environment(table: Tree, path: KeyPath) -> _Found:
+    for key in ("env", "secrets"):
+        for name in table[key] if type(table.get(key)) is dict else ():
+            if name in _OUR_VARIABLES:
+                yield (*path, key, name), "is set by milk-pipes, for the whole pipeline"
+            elif key == "env" and any(word in name.upper() for word in _SECRET_WORDS):
+                yield (*path, key, name), "looks like a secret; give its ID under `secrets` instead"
+
+
+def _units(tree: Tree) -> _Found:
+    room = MAX_FPS_NAME - 1 - (len(tree["name"]) if type(tree.get("name")) is str else 0)
+    for name, unit in _tables(tree, "compute_units"):
+        path = ("compute_units", name)
+        if len(str(name)) > room:
+            yield path, f"its FPS name, <name>_<unit>, is longer than {MAX_FPS_NAME} characters"
+        if "command" in unit:
+            for key in ("exec", "fps", "switches"):
+                if unit.get(key, FAILED) is not FAILED:
+                    yield (*path, key), "does not go with `command`, which is a process with no FPS"
+        elif "exec" not in unit:
+            yield (*path, "exec"), "is required, or `command` for a plain process"
+        elif "secrets" in unit:
+            yield (*path, "secrets"), "is for hooks and `command` units: milk may record a unit's environment"
+        for key in ("extends", "count"):
+            if key in unit:
+                yield (*path, key), "cannot come from a reference"
+        if "env" in unit or "secrets" in unit:
+            yield from _environment(unit, path)
+
+
+def _hooks(tree: Tree) -> _Found:
+    hooks = _tables(tree, "hooks")
+    for key in ("id", "product"):
+        yield from _repeats([(("hooks", i, key), hook.get(key)) for i, hook in hooks], f"hook's {key}")
+    for place, (index, hook) in enumerate(hooks):
+        path = ("hooks", index)
+        for kind, key in (("fetch", "source"), ("command", "command")):
+            if hook.get("type") == kind and key not in hook:
+                yield (*path, key), f"is required in a {kind} hook"
+            elif hook.get("type") in ("fetch", "command") and hook["type"] != kind and key in hook:
+                yield (*path, key), f"belongs to a {kind} hook"
+        product = hook.get("product")
+        if type(product) is str and (product.endswith(".tag") or product == layout.HOOK_SCRATCH):
+            yield (*path, "product"), f"may not end in .tag or be {layout.HOOK_SCRATCH}"
+        for position, name in _texts(hook, "inputs"):
+            if any(later.get("product") == name.removeprefix("data/") for _, later in hooks[place:]):
+                yield (*path, "inputs", position), f"{name} is not the product of an earlier hook"
+        yield from _environment(hook, path)
+
+
+def _streams(tree: Tree) -> _Found:
+    named: list[tuple[KeyPath, Any]] = []
+    for index, load in _tables(tree, "dataloads"):
+        target = load.get("target")
+        named.append((("dataloads", index, "target"), target))
+        # A target with braces resolves as written; `check` then says what to use instead.
+        if target and type(target) is str and "{" not in target and not STREAM_NAME.holds(target):
+            yield named[-1][0], f"must be {STREAM_NAME.what}"
+    for key, stream in _tables(tree, "streams"):
+        path = ("streams", key)
+        named.append((path, stream.get("name", key)))
+        if "name" not in stream and not STREAM_NAME.holds(key):
+            yield path, f"needs a `name`, or an id that is {STREAM_NAME.what}"
+        if "source" in stream:
+            yield from (((*path, k), "comes from the source file") for k in ("shape", "dtype") if k in stream)
+            continue
+        yield from (((*path, k), "is required without a source") for k in ("shape", "dtype") if k not in stream)
+        if "axes" in stream:
+            yield (*path, "axes"), "goes with a source; a shape is in milk's order already"
+    yield from _repeats(named, "stream")
+
+
+def _linkages(tree: Tree) -> _Found:
+    for mode, links in _tables(tree, "systemlinkage"):
+        for local, remote in links.items():
+            for _ in range(40):  # as far as Linux follows links
+                if remote == local:
+                    yield ("systemlinkage", mode, local), "links back to itself"
+                if remote == local or type(remote) is not str or remote not in links:
+                    break
+                remote = links[remote]
+    linkages = tree.get("systemlinkage", {})
+    for mode, _ in _tables(tree, "modes"):
+        if type(linkages) is dict and mode not in linkages:
+            yield ("modes", mode), unknown("linkage", str(mode), linkages)
+
+
+def _unit_mentions(tree: Tree) -> _Found:
+    units = tree.get("compute_units", {})
+    if type(units) is not dict:
+        return
+    mentions: list[tuple[KeyPath, str]] = [(("runstart", i), name) for i, name in _texts(tree, "runstart")]
+    yield from _repeats(mentions, "unit in runstart")
+    for mode, values in _tables(tree, "modes"):
+        for name in values:
+            mentions.append((("modes", mode, name), name))
+            if type(units.get(name)) is dict and "command" in units[name]:
+                yield mentions[-1][0], "is a `command` unit, which has no parameters"
+    for plan, table in _tables(tree, "plans"):
+        for index, step in _texts(table, "steps"):
+            _, named = parse_step(step) or ("", [])
+            mentions += [(("plans", plan, "steps", index), name) for name in named]
+    yield from ((path, unknown("unit", name, units)) for path, name in mentions if name not in units)
