@@ -1,0 +1,49 @@
+"""The child process in which pyMilk runs: it answers pickled requests until its input closes."""
+
+import os
+import pickle
+import sys
+from contextlib import closing
+from typing import Any
+
+from milk_pipes.engine.params import FpsError, read_state, write_values
+
+
+def _answer(request: str, folder: str, name: str, values: Any) -> Any:
+    os.chdir(folder)  # MILK_SHM_DIR is ".", since pyMilk reads it only once
+    if request == "stream":
+        import numpy
+        from pyMilk.interfacing.shm import SHM
+
+        SHM(name, numpy.zeros((2, 3), numpy.float32), symcode=0).close()
+        return None
+    from milk_pipes.engine.milk_fps import MilkFps
+
+    with closing(MilkFps(".", name)) as fps:
+        return read_state(fps) if request == "read" else write_values(fps, values)
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # pyMilk prints
+    try:
+        import milk_pipes.engine.milk_fps  # noqa: F401  (now, while the parent is still busy)
+    except ImportError as error:
+        pickle.dump(ImportError(str(error)), replies)
+        replies.flush()
+        sys.stdin.buffer.read()
+        return
+    while sys.stdin.buffer.peek(1):
+        try:
+            reply = _answer(*pickle.load(sys.stdin.buffer))
+        except (FpsError, OSError) as error:
+            reply = error
+        except Exception as error:
+            reply = FpsError(f"pyMilk failed on it: {error or type(error).__name__}")
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve()
+    os._exit(0)

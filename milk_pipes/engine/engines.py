@@ -1,0 +1,109 @@
+"""The two engines, as commands use them."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+
+from milk_config import MilkPipesError
+from milk_pipes.engine import header
+from milk_pipes.engine.choice import EMBEDDED, FPS_SUFFIXES, MILK, chosen_engine, shm_folder
+from milk_pipes.engine.embedded_fps import EmbeddedFps
+from milk_pipes.engine.params import FpsState, Value, read_state, write_values
+from milk_pipes.system import files
+
+STATE_FOLDER = "pipe_state"  # in shared memory: what outlives a teardown
+
+
+class Engine(ABC):
+    name: str
+
+    def __init__(self, shm_dir: Path) -> None:
+        self.shm_dir = shm_dir
+
+    def fps_path(self, fps_name: str, folder: Path | None = None) -> Path:
+        return (folder or self.shm_dir) / f"{fps_name}{FPS_SUFFIXES[self.name]}"
+
+    def stream_path(self, stream: str) -> Path:
+        return self.shm_dir / f"{stream}{header.SUFFIX}"
+
+    def read(self, fps_name: str, folder: Path | None = None) -> FpsState | None:
+        """None if there is no such FPS. Raises FpsError for one that cannot be read."""
+        with suppress(FileNotFoundError):
+            if self.fps_path(fps_name, folder).exists():
+                return self._read(str(folder or self.shm_dir), fps_name)
+        return None
+
+    def environment(self) -> dict[str, str]:
+        """What a unit must find in its environment to use this engine."""
+        return {"MILK_SHM_DIR": str(self.shm_dir), "MILK_PIPES_ENGINE": self.name}
+
+    @abstractmethod
+    def _read(self, folder: str, fps_name: str) -> FpsState: ...
+
+    @abstractmethod
+    def write(self, fps_name: str, values: Mapping[str, Value]) -> None:
+        """Write every value exactly, or raise FpsError and write none."""
+
+    @abstractmethod
+    def stream_version(self) -> str:
+        """The version that a stream's header must carry."""
+
+
+class EmbeddedEngine(Engine):
+    name = EMBEDDED
+
+    def _read(self, folder: str, fps_name: str) -> FpsState:
+        with closing(EmbeddedFps(folder, fps_name)) as fps:
+            return read_state(fps)
+
+    def write(self, fps_name: str, values: Mapping[str, Value]) -> None:
+        with closing(EmbeddedFps(str(self.shm_dir), fps_name)) as fps:
+            write_values(fps, values)
+
+    def stream_version(self) -> str:
+        return header.VERSION
+
+
+class MilkEngine(Engine):
+    name = MILK
+
+    def __init__(self, shm_dir: Path) -> None:
+        from milk_pipes.engine.bridge import Bridge
+
+        super().__init__(shm_dir)
+        self._bridge = Bridge()
+
+    def _read(self, folder: str, fps_name: str) -> FpsState:
+        state: FpsState = self._bridge.call("read", folder, fps_name)
+        return state
+
+    def write(self, fps_name: str, values: Mapping[str, Value]) -> None:
+        self._bridge.call("write", str(self.shm_dir), fps_name, dict(values))
+
+    def stream_version(self) -> str:
+        """Learnt from a stream that pyMilk makes, once for each boot and pyMilk."""
+        import tempfile
+        from importlib.util import find_spec
+
+        spec = find_spec("pyMilk")
+        installed = os.stat(spec.origin).st_ctime_ns if spec and spec.origin else 0
+        known = self.shm_dir / STATE_FOLDER / f".stream-version-{installed}"
+        if record := files.read_json(known):
+            return str(record["version"])
+        with tempfile.TemporaryDirectory() as folder:
+            self._bridge.call("stream", folder, "sample")
+            sample = Path(folder, f"sample{header.SUFFIX}")
+            made = header.peek(sample)
+            if not made or (made.shape, made.dtype, made.size) != ((2, 3), "float32", sample.stat().st_size):
+                raise MilkPipesError("this pyMilk lays its streams out in a way that milk-pipes does not know")
+        with suppress(OSError):
+            files.write_atomic(files.shared_folder(known.parent) / known.name, f'{{"version": "{made.version}"}}')
+        return made.version
+
+
+def open_engine(name: str | None = None, shm_dir: Path | None = None) -> Engine:
+    """The engine called `name`, or else the one that the environment chooses."""
+    name = name or chosen_engine()
+    return (MilkEngine if name == MILK else EmbeddedEngine)(shm_dir or Path(shm_folder(name)))

@@ -1,0 +1,52 @@
+"""Locks that the kernel releases when their holder dies."""
+
+import fcntl
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from milk_config import MilkPipesError
+from milk_pipes.system.waiting import patience, wait_for
+
+
+def user_name() -> str:
+    import pwd
+
+    with suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_name
+    return str(os.getuid())
+
+
+@contextmanager
+def locked(folder: Path, what: str, note: Path | None = None) -> Iterator[int]:
+    """Hold the lock on `folder`, and say in `note` who does. A second caller waits briefly."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if not wait_for(lambda: _try(descriptor), patience() / 2):
+            raise MilkPipesError(f"{what} is busy: {_holder(note)} holds its lock; try again when it is done")
+        if note:
+            command = " ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])
+            with suppress(OSError):  # a full disk must not stop a teardown
+                note.unlink(missing_ok=True)
+                note.write_text(f"{user_name()} (pid {os.getpid()}, since {time.strftime('%X')}: {command!r})")
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _try(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _holder(note: Path | None) -> str:
+    with suppress(OSError):
+        if note and (text := note.read_text()):
+            return text
+    return "another command"
