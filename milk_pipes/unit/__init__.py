@@ -1,0 +1,5 @@
+"""Write a milk compute unit in Python, from typed parameters and a step function."""
+
+from milk_pipes.unit.declare import Input, Output, Parameter, Trigger, Unit
+
+__all__ = ["Input", "Output", "Parameter", "Trigger", "Unit"]

@@ -1,0 +1,130 @@
+"""milk's fpsexec command line, for a Python unit.
+
+Deploy runs this twice for each unit, so it imports as little as it can: not click, and not numpy.
+"""
+
+import os
+import sys
+from typing import Any
+
+from milk_config import MilkPipesError
+from milk_config.errors import unknown
+from milk_pipes.engine.choice import FPS_SUFFIXES, MILK, chosen_engine, shm_folder
+from milk_pipes.engine.params import FLOATS, Fps, Param, is_text, read_state, write_values
+from milk_pipes.system.processes import Process, worker_of
+from milk_pipes.unit.declare import Unit, signature
+
+_COMMANDS = ("fpsinit", "fps", "set", "confstart", "confstep", "confstop", "runstart", "runstop")
+_ALWAYS_ON = ("-procinfo", "--procinfo", "--fg")
+_SIGINT = 2
+
+
+class _UsageError(MilkPipesError):
+    pass
+
+
+def main(unit: type[Unit], arguments: list[str]) -> int:
+    words = [word for word in arguments if word not in _ALWAYS_ON]
+    if words[:1] == ["-n"] and len(words) > 2:
+        words = [f"{words[1]}:{words[2]}", *words[3:]]
+    try:
+        if not words or words[0] in ("-h", "-hm", "--help"):
+            print(_help(unit))
+            return 0
+        name, _, command = words[0].rpartition(":")
+        if command not in _COMMANDS:
+            raise MilkPipesError(unknown("command", command, _COMMANDS))
+        if not name.replace("_", "").replace("-", "").isalnum() or name[0] == "_" or len(name) > 63:
+            raise _UsageError(f"expected NAME:{command}, with a name of letters, digits, _ and -")
+        _carry_out(unit, name, command, words[1:])
+    except (MilkPipesError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, _UsageError) else 1
+    except KeyboardInterrupt:
+        pass
+    return 0
+
+
+def _carry_out(unit: type[Unit], name: str, command: str, values: list[str]) -> None:
+    engine = chosen_engine()
+    folder = os.environ["MILK_SHM_DIR"] = shm_folder(engine)
+    fps_class = _fps_class(engine)
+    if not os.path.exists(f"{folder}/{name}{FPS_SUFFIXES[engine]}"):
+        if command != "fpsinit":
+            raise MilkPipesError(f"there is no FPS {name}; run {name}:fpsinit first")
+        fps_class.create(folder, name, signature(unit))
+        return
+    fps: Fps = fps_class(folder, name)
+    if command in ("confstop", "runstop"):
+        if worker := _worker(fps, name, command):
+            worker.signal(_SIGINT)
+    elif command == "set":
+        _set(fps, list(unit._declared), values)
+    elif command == "fps":
+        print("\n".join(f"{key} = {value!r}" for key, value in read_state(fps).values.items()))
+    elif missing := [key for key in signature(unit) if key not in fps.params]:
+        raise MilkPipesError(f"FPS {name} was made for another unit: it has no {missing[0]}")
+    elif command.endswith("start") and (worker := _worker(fps, name, command)):
+        raise MilkPipesError(f"{name} already has a {command.removesuffix('start')} process, pid {worker.pid}")
+    elif command == "runstart":
+        from milk_pipes.unit.loop import run
+
+        run(unit, fps, engine, folder)
+    elif command == "confstart":
+        fps.announce("conf", True)
+        try:
+            os.read(os.pipe()[0], 1)  # values are checked as they are written, so just wait for a signal
+        finally:
+            fps.announce("conf", False)
+
+
+def _fps_class(engine: str) -> Any:
+    if engine != MILK:
+        from milk_pipes.engine.embedded_fps import EmbeddedFps
+
+        return EmbeddedFps
+    try:
+        from milk_pipes.engine.milk_fps import MilkFps
+    except ImportError as error:
+        raise MilkPipesError(f"the milk engine needs pyMilk, which does not import: {error}") from None
+    return MilkFps
+
+
+def _worker(fps: Fps, name: str, command: str) -> Process | None:
+    pid = fps.workers()[command.startswith("run")]
+    return worker_of(pid, name) if pid != os.getpid() else None
+
+
+def _set(fps: Fps, declared: list[str], words: list[str]) -> None:
+    """`.key=value`, or bare values in the order of declaration."""
+    values = {}
+    try:
+        for index, word in enumerate(words):
+            key, text = word[1:].split("=", 1) if word[:1] == "." and "=" in word else (declared[index], word)
+            if key not in fps.params:
+                raise ValueError(unknown("parameter", key, fps.params))
+            values[key] = _parse(fps.params[key], text)
+        write_values(fps, values)
+    except IndexError:
+        raise _UsageError(f"too many values: there are {len(declared)} parameters") from None
+    except (ValueError, MilkPipesError) as error:
+        raise _UsageError(str(error)) from None
+
+
+def _parse(param: Param, text: str) -> Any:
+    if param.type == "ONOFF":
+        return {"on": True, "true": True, "off": False, "false": False}.get(text.lower(), text)
+    return text if is_text(param) else float(text) if param.type in FLOATS else int(text)
+
+
+def _help(unit: type[Unit]) -> str:
+    rows = [("Idx", "Keyword", "Type", "Default", "Description"), ("---", "-------", "----", "-------", "-----------")]
+    for index, (key, item) in enumerate(unit._declared.items()):
+        default = item.default
+        shown = ("OFF", "ON")[default] if isinstance(default, bool) else default
+        about = f"{item.about} [{item.param.role.upper()}]".lstrip() if item.param.role else item.about
+        rows.append((str(index), key, item.param.type, f"{shown:f}" if type(shown) is float else str(shown), about))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = ["  " + " ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    usage = f"Usage: {os.path.basename(sys.argv[0])} NAME:COMMAND\nCommands: {', '.join(_COMMANDS)}"
+    return "\n".join([(unit.__doc__ or unit.__name__).strip(), "", usage, "", "Parameters:", *table, ""])

@@ -1,0 +1,130 @@
+"""A Python unit's run process: open its streams, then step as procinfo says."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from milk_config import MilkPipesError, procinfo
+from milk_pipes.engine import header
+from milk_pipes.engine.params import NO_STREAM, Fps
+from milk_pipes.engine.stream import Stream
+from milk_pipes.unit.declare import Input, Output, Unit
+from milk_pipes.unit.outputs import OutputStream
+
+_DEFAULT_TIMEOUT = 2.0
+_CNT2_POLL = 0.001  # nobody posts a semaphore when cnt2 moves
+
+
+def run(unit_class: type[Unit], fps: Fps, engine: str, folder: str) -> None:
+    fps.announce("run", False)
+    _schedule(fps)
+    unit = unit_class()
+    unit._fps = fps
+    preferred = _open_streams(unit, engine, Path(folder))
+    loop = _Loop(unit, Path(folder), fps.get("procinfo.triggersname") or preferred)
+    fps.announce("run", True)
+    try:
+        loop.run()
+    finally:
+        fps.announce("run", False)
+
+
+def _schedule(fps: Fps) -> None:
+    """Apply `taskset` and `RTprio`. numpy has started its threads by now, so they are pinned too."""
+    if cpus := procinfo.cpus_of(fps.get("procinfo.taskset")):
+        try:
+            for thread in os.listdir("/proc/self/task"):
+                os.sched_setaffinity(int(thread), cpus)
+        except OSError as error:
+            raise MilkPipesError(f"cannot run on CPUs {fps.get('procinfo.taskset')}: {error.strerror}") from None
+    if (priority := fps.get("procinfo.RTprio")) > 0:
+        try:
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
+        except PermissionError:
+            print(f"Warning: not allowed RTprio {priority}; running at normal priority", file=sys.stderr)
+
+
+def _open_streams(unit: Unit, engine: str, folder: Path) -> str:
+    """Open the inputs, run `setup`, create the outputs. Returns the name of the Trigger input."""
+    inputs: list[Stream] = []
+    outputs: list[OutputStream] = []
+    trigger = ""
+    for key, item in unit._declared.items():
+        if not isinstance(item, Input | Output):
+            continue
+        name, stream = unit._fps.get(key), None
+        if isinstance(item, Output) and name not in NO_STREAM:
+            outputs.append(stream := OutputStream(engine, folder, name))
+        elif name not in NO_STREAM:
+            inputs.append(stream := Stream(folder / f"{name}{header.SUFFIX}"))
+            trigger = trigger or (name if item.param.role == "trigger" else "")
+        setattr(unit, item.attribute, stream)
+    unit.setup()
+    for output in outputs:
+        if not output.created:
+            if not inputs:
+                raise MilkPipesError(f"setup must create the output {output.name}: there is no input to copy")
+            output.create(inputs[0].shape, inputs[0].dtype)
+    return trigger
+
+
+class _Loop:
+    def __init__(self, unit: Unit, folder: Path, trigger_name: str) -> None:
+        self.unit, self.fps, self.folder, self.trigger_name = unit, unit._fps, folder, trigger_name
+        self.trigger: Stream | None = None
+        self.seen = (0, 0, 0)
+        self.stepping = self.stopping = False
+        self.looped: bool = self.fps.get("procinfo.enabled")
+        if self.looped and self.fps.get("procinfo.triggermode") not in (procinfo.IMMEDIATE, procinfo.DELAY):
+            self._subscribe()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._stop)
+
+    def _subscribe(self) -> Stream:
+        if self.trigger_name in NO_STREAM:
+            raise MilkPipesError("procinfo.triggermode waits on a stream, and procinfo.triggersname is empty")
+        self.trigger = Stream(self.folder / f"{self.trigger_name}{header.SUFFIX}")
+        self.trigger.subscribe(self.fps.get("procinfo.semindexrequested"))
+        self.seen = self.trigger.counters()
+        return self.trigger
+
+    def _stop(self, *_: object) -> None:
+        """A step in hand is finished first, so that no frame is half written. A second signal ends it."""
+        if self.stopping or not self.stepping:
+            raise KeyboardInterrupt
+        self.stopping = True
+
+    def run(self) -> None:
+        get, step = self.fps.get, self.unit.step
+        if not self.looped:
+            step()
+            return
+        turns = 0  # as in milk, a wait that times out is a turn too
+        while not self.stopping and not 0 <= get("procinfo.loopcntMax") <= turns:
+            if self._triggered(get("procinfo.triggermode")):
+                self.stepping = True
+                step()
+                self.stepping = False
+            turns += 1
+
+    def _triggered(self, mode: int) -> bool:
+        if mode == procinfo.DELAY:
+            time.sleep(self.fps.get("procinfo.triggerdelay"))
+        if mode in (procinfo.IMMEDIATE, procinfo.DELAY):
+            return True
+        trigger = self.trigger or self._subscribe()
+        timeout = self.fps.get("procinfo.triggertimeout") or _DEFAULT_TIMEOUT
+        if mode in (procinfo.SEMAPHORE, procinfo.SEMAPHORE_OR_TIMEOUT):
+            return trigger.wait(timeout) or mode == procinfo.SEMAPHORE_OR_TIMEOUT
+        deadline = time.monotonic() + timeout
+        watched = 1 if mode == procinfo.CNT1 else 0
+        while True:
+            now = trigger.counters()
+            if (now[0] < now[2]) if mode == procinfo.CNT2 else (now[watched] != self.seen[watched]):
+                self.seen = now
+                return True
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            trigger.wait(min(left, _CNT2_POLL) if mode == procinfo.CNT2 else left)
