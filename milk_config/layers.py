@@ -1,7 +1,7 @@
 """The layers of a configuration, lowest first: the kind, the includes, conf.toml, the overrides."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from milk_config import layout, limits
@@ -46,7 +46,9 @@ class Stack(NamedTuple):
     complete: bool  # False when a layer is missing, which makes other faults mere echoes
 
 
-def read_layers(directory: layout.StrPath, overrides: Mapping[str, Any], faults: Faults) -> Stack:
+def read_layers(
+    directory: layout.StrPath, overrides: Mapping[str, Any], faults: Faults, kind_folders: Sequence[str]
+) -> Stack:
     """Read and merge the layers of a confdir, or of a rootdir with its recorded overrides."""
     if layout.is_rootdir(directory):
         conf = layout.rootdir_part(directory, "conf")
@@ -55,6 +57,7 @@ def read_layers(directory: layout.StrPath, overrides: Mapping[str, Any], faults:
     elif layout.is_confdir(directory):
         conf = os.fspath(directory)
         kinds = [folder for folder in os.environ.get("MILK_PIPES_KINDS", "").split(":") if folder]
+        kinds += kind_folders
         overriding = override_tree(overrides)
     else:
         why = "is not a confdir (no conf.toml) or a rootdir (no provenance.toml)"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from milk_config import references
 from milk_config.errors import MilkPipesError, Problem, unknown
+from milk_config.layers import dotted_overrides
 from milk_config.tree import KeyPath, Tree, copied, join_key, leaves, nested, split_key
 from milk_config.validate import parse_step
 
@@ -172,7 +173,7 @@ def build_config(tree: Tree, kind_file: str | None, overrides: Tree, trace: "Cal
         variables=_frozen({key: value for key, value in tree.items() if key.startswith("_")}),
         kind=kind,
         kind_file=kind_file,
-        overrides=MappingProxyType({join_key(path): value for path, value in leaves(overrides)}),
+        overrides=MappingProxyType(dotted_overrides(overrides)),
         _tree=tree,
         _trace=trace,
     )

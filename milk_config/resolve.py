@@ -1,6 +1,6 @@
 """From files to a configuration: merge, inherit, stamp out copies, substitute, drop, validate."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,8 +39,8 @@ class Evaluation(NamedTuple):
         return Tracer(self.stack.layers, self.lineages, self.renamed or {})
 
 
-def evaluate(directory: StrPath, overrides: Mapping[str, Any], faults: Faults) -> Evaluation:
-    stack = read_layers(directory, overrides, faults)
+def evaluate(directory: StrPath, overrides: Mapping[str, Any], faults: Faults, kind_folders: Sequence[str] = ()) -> Evaluation:
+    stack = read_layers(directory, overrides, faults, kind_folders)
     if not stack.complete:
         return Evaluation(stack, {}, None)
     stack.merged.setdefault("kind", GENERIC)
@@ -48,13 +48,14 @@ def evaluate(directory: StrPath, overrides: Mapping[str, Any], faults: Faults) -
     return Evaluation(stack, lineages, substitute(stack.merged, lineages, faults))
 
 
-def confresolve(directory: StrPath, overrides: Mapping[str, Any] | None = None) -> Config:
+def confresolve(directory: StrPath, overrides: Mapping[str, Any] | None = None, *, kind_folders: Sequence[str] = ()) -> Config:
     """Resolve a confdir, or a rootdir with its recorded overrides, under `overrides` by dotted key.
 
+    A confdir's kind is looked for on MILK_PIPES_KINDS, then in `kind_folders`.
     Raises one ConfigError that has a line for every invalid key.
     """
     faults: Faults = []
-    result = evaluate(directory, overrides or {}, faults)
+    result = evaluate(directory, overrides or {}, faults, kind_folders)
     tree = result.stack.merged
     if result.renamed is not None:
         flatten_parameters(tree, faults)  # a reference may have brought in a table

@@ -29,3 +29,6 @@ class Listener:
 
     def output(self, line: str) -> None:
         """A hook printed a line."""
+
+
+QUIET = Listener()

@@ -17,6 +17,7 @@ from milk_pipes.unit.declare import Unit, signature
 _COMMANDS = ("fpsinit", "fps", "set", "confstart", "confstep", "confstop", "runstart", "runstop")
 _ALWAYS_ON = ("-procinfo", "--procinfo", "--fg")
 _SIGINT = 2
+PYTHON_UNIT_MARK = "Written with milk_pipes.unit."  # in the help, where deploy looks for it
 
 
 class _UsageError(MilkPipesError):
@@ -127,4 +128,4 @@ def _help(unit: type[Unit]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  " + " ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     usage = f"Usage: {os.path.basename(sys.argv[0])} NAME:COMMAND\nCommands: {', '.join(_COMMANDS)}"
-    return "\n".join([(unit.__doc__ or unit.__name__).strip(), "", usage, "", "Parameters:", *table, ""])
+    return "\n".join([(unit.__doc__ or unit.__name__).strip(), PYTHON_UNIT_MARK, "", usage, "", "Parameters:", *table, ""])

@@ -1,0 +1,51 @@
+"""Turn a confdir into a running milk loop, and back. Each command is one call of a name here."""
+
+from milk_config import ConfigError, MilkPipesError
+from milk_config.lazy import lazy_exports
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False  # every unit's process imports this package
+if TYPE_CHECKING:
+    from milk_pipes.operate.checking import check
+    from milk_pipes.operate.report import deployed_pipelines
+    from milk_pipes.pipeline import Pipeline, resync, run_plan
+    from milk_pipes.provision.confdir import clone, list_folders
+    from milk_pipes.provision.drifting import drift
+    from milk_pipes.provision.exporting import export
+    from milk_pipes.provision.hooks import consolidate
+    from milk_pipes.provision.rootdir import init
+    from milk_pipes.system.listener import Action, Listener
+
+__all__ = [
+    "Action",
+    "ConfigError",
+    "Listener",
+    "MilkPipesError",
+    "Pipeline",
+    "check",
+    "clone",
+    "consolidate",
+    "deployed_pipelines",
+    "drift",
+    "export",
+    "init",
+    "list_folders",
+    "resync",
+    "run_plan",
+]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "operate.checking": "check",
+        "operate.report": "deployed_pipelines",
+        "pipeline": "Pipeline resync run_plan",
+        "provision.confdir": "clone list_folders",
+        "provision.drifting": "drift",
+        "provision.exporting": "export",
+        "provision.hooks": "consolidate",
+        "provision.rootdir": "init",
+        "system.listener": "Action Listener",
+    },
+)

@@ -1,0 +1,1 @@
+"""Confdirs and rootdirs: clone, hooks, init, drift, resync, export. Files only."""

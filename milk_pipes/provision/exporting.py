@@ -1,0 +1,26 @@
+"""Export: a rootdir as a confdir that needs nothing else."""
+
+from pathlib import Path
+
+from milk_config import confresolve
+from milk_config.layout import CONF_FILE, StrPath
+from milk_pipes.provision.confdir import conf_files, copy_conf
+from milk_pipes.provision.hooks import Hooks
+from milk_pipes.provision.rootdir import as_rootdir, conf_folder, copy_artifacts, local_artifacts
+from milk_pipes.system import files
+from milk_pipes.system.listener import QUIET, Listener
+
+
+def export(rootdir: StrPath, parent: StrPath, *, listener: Listener = QUIET) -> Path:
+    """Write a confdir in `parent` with the rootdir's configuration in one file, its scripts and its products."""
+    source = as_rootdir(rootdir)
+    config, conf = confresolve(source), conf_folder(source)
+    target = Path(parent, f"{config.long_name}-conf")
+    with files.new_folder(target, "export into another folder") as folder:
+        copy_conf(conf, [name for name in conf_files(conf) if name.startswith("scripts/")], folder)
+        files.write_atomic(folder / CONF_FILE, config.to_toml())
+        held = local_artifacts(source, {}).items()
+        products = {key.removeprefix("init"): path for key, path in held if key.startswith("initdata/")}
+        copy_artifacts(products, folder, listener)
+        Hooks(folder, config).accept_products()
+    return target

@@ -1,0 +1,162 @@
+"""Rootdirs: their artifacts and provenance, and building one from a confdir."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from milk_config import Config, MilkPipesError, confresolve
+from milk_config.layout import (
+    HOOK_SCRATCH,
+    INCOMING,
+    PROVENANCE,
+    PROVENANCE_FORMAT,
+    StrPath,
+    is_confdir,
+    is_rootdir,
+    rootdir_part,
+)
+from milk_pipes.provision.confdir import as_confdir, conf_files, is_litter
+from milk_pipes.provision.hashing import Hasher, size_of
+from milk_pipes.provision.hooks import consolidated
+from milk_pipes.system import files
+from milk_pipes.system.listener import QUIET, Listener
+
+STAMPS = ".stamps.json"  # only a cache: hashes by size, times and inode
+REMOVED = "removed"  # in INCOMING: an empty file for each product that is to go
+
+Artifacts = dict[str, Path]  # by path in the rootdir: conf/<file>, kind/<file> or initdata/<product>
+
+
+def as_rootdir(path: StrPath) -> Path:
+    if not is_rootdir(path):
+        why = "is a confdir" if is_confdir(path) else "has no provenance.toml"
+        raise MilkPipesError(f"expected a rootdir, and {path} {why if os.path.exists(path) else 'was not found'}")
+    return Path(path).resolve()
+
+
+def conf_folder(directory: Path) -> Path:
+    """Where a confdir or a rootdir has its conf files."""
+    return directory if is_confdir(directory) else Path(rootdir_part(directory, "conf"))
+
+
+def data_path(directory: Path, source: str) -> Path:
+    """Where a confdir or a rootdir has a product, or a file in one."""
+    if is_confdir(directory):
+        return directory / "data" / source
+    product, _, inside = os.path.normpath(source).partition("/")
+    return Path(rootdir_part(directory, f"initdata/{product}"), inside)
+
+
+def _names_in(folder: Path) -> list[str]:
+    return sorted(name for name in os.listdir(folder) if not is_litter(name)) if folder.is_dir() else []
+
+
+def source_artifacts(confdir: Path, config: Config) -> Artifacts:
+    """What a rootdir takes from a confdir. A file put in data/ by hand goes too; a former product does not."""
+    held = _names_in(confdir / "data")
+    by_hand = [name for name in held if not name.endswith(".tag") and f"{name}.tag" not in held]
+    products = [*(hook.product for hook in config.hooks), *(name for name in by_hand if name != HOOK_SCRATCH)]
+    return {
+        **{f"conf/{name}": confdir / name for name in conf_files(confdir)},
+        **({f"kind/{config.kind}.toml": Path(config.kind_file)} if config.kind_file else {}),
+        **{f"initdata/{name}": confdir / "data" / name for name in products},
+    }
+
+
+def local_artifacts(rootdir: Path, recorded: Mapping[str, str]) -> Artifacts:
+    conf, kind, incoming = conf_folder(rootdir), Path(rootdir_part(rootdir, "kind")), rootdir / INCOMING
+    products = {*_names_in(rootdir / "initdata"), *_names_in(incoming / "initdata")}
+    products |= {key.partition("/")[2] for key in recorded if key.startswith("initdata/")}
+    products -= set(_names_in(incoming / REMOVED))
+    return {
+        **{f"conf/{name}": conf / name for name in (conf_files(conf) if conf.is_dir() else ())},
+        **{f"kind/{name}": kind / name for name in _names_in(kind)},
+        **{f"initdata/{name}": data_path(rootdir, name) for name in sorted(products)},
+    }
+
+
+def hasher_of(directory: Path) -> Hasher:
+    return Hasher(files.read_json(directory / STAMPS))
+
+
+def save_stamps(rootdir: Path, hasher: Hasher) -> None:
+    with suppress(OSError):
+        if hasher.used != (files.read_json(rootdir / STAMPS) or {}):
+            files.write_atomic(rootdir / STAMPS, json.dumps(hasher.used))
+
+
+def source_confdir(rootdir: Path, provenance: Mapping[str, Any]) -> Path:
+    """The confdir that a rootdir came from: where it was, or where it would be had both been moved."""
+    for path in (Path(provenance["confdir"]), rootdir / provenance.get("confdir_relative", ".")):
+        if is_confdir(path):
+            return path.resolve()
+    raise MilkPipesError(
+        f"the confdir of {rootdir.name}, {provenance['confdir']}, is gone; "
+        f"put it back, or correct `confdir` in {rootdir / PROVENANCE}"
+    )
+
+
+def origin_record(confdir: Path, rootdir: Path, config: Config) -> dict[str, Any]:
+    """The part of the provenance that says where and when the artifacts were taken."""
+    record: dict[str, Any] = {
+        "format": PROVENANCE_FORMAT,
+        "name": config.name,
+        "confdir": str(confdir),
+        "confdir_relative": os.path.relpath(confdir, rootdir),
+        "time": datetime.now(UTC).replace(microsecond=0),
+    }
+    if config.kind_file and not Path(config.kind_file).is_relative_to(rootdir):
+        record["kind_file"] = config.kind_file
+    if any((folder / ".git").exists() for folder in (confdir, *confdir.parents)):
+        import subprocess
+
+        git = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", "."]
+        ignored = [f":(exclude){pattern}" for pattern in ("data", "*-rootdir*", "*__pycache__*")]
+        with suppress(OSError):
+            lines = subprocess.run([*git, *ignored], cwd=confdir, capture_output=True).stdout.splitlines()
+            if lines and not lines[0].endswith(b"(initial)"):
+                record["git_commit"] = lines[0].split()[-1].decode()
+                record["git_dirty"] = any(not line.startswith(b"#") for line in lines)
+    return record
+
+
+def copy_artifacts(artifacts: Artifacts, folder: Path, listener: Listener) -> None:
+    sizes = {key: size_of(path) for key, path in artifacts.items()}
+    done = 0
+    for key, path in artifacts.items():
+        listener.progress("copying", done, sum(sizes.values()))
+        files.copy(path, folder / key)
+        done += sizes[key]
+    listener.progress("copying", done, done)
+
+
+def init(
+    confdir: StrPath,
+    parent: StrPath | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    listener: Listener = QUIET,
+) -> Path:
+    """Consolidate a confdir and build its rootdir in `parent`, by default beside it. Returns the rootdir."""
+    source = as_confdir(confdir)
+    config = confresolve(source, overrides)
+    rootdir = (Path(parent).resolve() if parent else source.parent) / f"{config.name}-rootdir"
+    advice = "`milk-pipeinit resync` brings changes into it, and `milk-pipes nuke` deletes it"
+    with files.new_folder(rootdir, advice) as folder, consolidated(source, config, listener):
+        artifacts, hasher = source_artifacts(source, config), Hasher()
+        copy_artifacts(artifacts, folder, listener)
+        for name in ("initdata", "work", "logs", "snapshots"):
+            (folder / name).mkdir(exist_ok=True)
+        hashes = {key: hasher.of(folder / key) for key in artifacts}
+        record = {"overrides": dict(config.overrides), "artifacts": hashes}
+        files.write_toml(folder / PROVENANCE, origin_record(source, rootdir, config) | record)
+        if confresolve(folder).to_toml() != config.to_toml():
+            raise MilkPipesError(f"{source} was edited while it was being copied; run init again")
+        for path in artifacts.values():
+            hasher.of(path)
+        save_stamps(folder, hasher)
+    return rootdir
