@@ -58,9 +58,14 @@ def expand_units(tree: Tree, faults: Faults) -> dict[str, Lineage]:
         tree["compute_units"] = FAILED
         return {}
     position = {("compute_units", name): place for place, name in enumerate(units)}
-    written = {name: [position[t] for t in line.tables if t in position][-1] for name, line in lineages.items()}
+    written = {
+        name: [position[t] for t in line.tables if t in position][-1] for name, line in lineages.items()
+    }
     tree["compute_units"] = {
-        **{name: _inherit(lineages[name].tables, tables) for name in sorted(lineages, key=written.__getitem__)},
+        **{
+            name: _inherit(lineages[name].tables, tables)
+            for name in sorted(lineages, key=written.__getitem__)
+        },
         **{name: unit for name, unit in own.items() if type(unit) is not dict},
     }
     return lineages

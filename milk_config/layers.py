@@ -65,7 +65,9 @@ def read_layers(
 
     main = Layer("file", layout.CONF_FILE, layout.read_text(f"{conf}/{layout.CONF_FILE}", layout.CONF_FILE))
     upper = [(layer, layer.tree(faults)) for layer in (main, Layer("override", None, overriding))]
-    faults += [((key,), "is an identity key and cannot be overridden") for key in IDENTITY_KEYS & {*overriding}]
+    faults += [
+        ((key,), "is an identity key and cannot be overridden") for key in IDENTITY_KEYS & {*overriding}
+    ]
     before = len(faults)
     read = _read_includes(conf, _topmost(upper, "includes", []), faults) + upper
     read = _read_kind(kinds, _topmost(read, "kind", GENERIC), faults) + read
@@ -118,7 +120,9 @@ def _read_kind(folders: list[str], kind: Any, faults: Faults) -> list[tuple[Laye
         if os.path.isfile(path):
             layer = Layer("kind", path, layout.read_text(path, path))
             tree = layer.tree(faults)
-            faults += [(("kind",), f"{path} may not set {key}") for key in ("kind", "includes") if key in tree]
+            faults += [
+                (("kind",), f"{path} may not set {key}") for key in ("kind", "includes") if key in tree
+            ]
             return [(layer, tree)]
     files = [name for folder in folders if os.path.isdir(folder) for name in os.listdir(folder)]
     known = [GENERIC, *(name.removesuffix(".toml") for name in files if name.endswith(".toml"))]

@@ -1,6 +1,6 @@
 """The resolved configuration: frozen and typed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -62,6 +62,9 @@ class Step(NamedTuple):
     task: str
     units: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        return f"{self.task}[{','.join(self.units)}]" if self.units else self.task
+
 
 class Plan(NamedTuple):
     steps: tuple[Step, ...]
@@ -96,6 +99,13 @@ class Config:
 
     def fps_name(self, unit: str) -> str:
         return f"{self.name}_{unit}"
+
+    def fps_values(self, unit: str, modes: Iterable[str] = ()) -> dict[str, Scalar]:
+        """A unit's parameters while the linkages `modes` are applied."""
+        values = dict(self.compute_units[unit].fps)
+        for mode in modes:
+            values |= self.modes.get(mode, {}).get(unit, {})
+        return values
 
     def created_streams(self) -> dict[KeyPath, StreamSpec]:
         """Every stream that deploy creates, by the key that declares it."""

@@ -41,7 +41,9 @@ class Tracer:
         for candidate in self._candidates(self._renamed.get(path, path)):
             for layer, tree in self._layers:
                 if (written := find(tree, candidate)) is not MISSING:
-                    source = _SOURCE_OF_TABLE.get(candidate[0], "file") if layer.source == "file" else layer.source
+                    source = (
+                        _SOURCE_OF_TABLE.get(candidate[0], "file") if layer.source == "file" else layer.source
+                    )
                     line = self._line(layer, candidate)
                     named = () if path[0] in references.UNSUBSTITUTED else _references(written, path)
                     key = join_key(candidate)

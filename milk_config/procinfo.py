@@ -13,6 +13,7 @@ class Field(NamedTuple):
 
 IMMEDIATE, CNT0, CNT1, SEMAPHORE, DELAY, SEMAPHORE_OR_TIMEOUT, CNT2 = range(7)
 ENDLESS = -1
+TRIGGER_NAME = "procinfo.triggersname"
 
 PROCINFO = {
     "procinfo.RTprio": Field("INT64", -1, False, "real-time priority; -1 for none", (-1, 49)),

@@ -39,7 +39,9 @@ class Evaluation(NamedTuple):
         return Tracer(self.stack.layers, self.lineages, self.renamed or {})
 
 
-def evaluate(directory: StrPath, overrides: Mapping[str, Any], faults: Faults, kind_folders: Sequence[str] = ()) -> Evaluation:
+def evaluate(
+    directory: StrPath, overrides: Mapping[str, Any], faults: Faults, kind_folders: Sequence[str] = ()
+) -> Evaluation:
     stack = read_layers(directory, overrides, faults, kind_folders)
     if not stack.complete:
         return Evaluation(stack, {}, None)
@@ -48,7 +50,9 @@ def evaluate(directory: StrPath, overrides: Mapping[str, Any], faults: Faults, k
     return Evaluation(stack, lineages, substitute(stack.merged, lineages, faults))
 
 
-def confresolve(directory: StrPath, overrides: Mapping[str, Any] | None = None, *, kind_folders: Sequence[str] = ()) -> Config:
+def confresolve(
+    directory: StrPath, overrides: Mapping[str, Any] | None = None, *, kind_folders: Sequence[str] = ()
+) -> Config:
     """Resolve a confdir, or a rootdir with its recorded overrides, under `overrides` by dotted key.
 
     A confdir's kind is looked for on MILK_PIPES_KINDS, then in `kind_folders`.

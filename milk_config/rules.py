@@ -136,7 +136,9 @@ class Table:
                 faults.append(((*path, key), "is required"))
 
     def json(self, substituted: bool) -> Tree:
-        keys = {key: {"description": about, **rule.json(substituted)} for key, (rule, about) in self.keys.items()}
+        keys = {
+            key: {"description": about, **rule.json(substituted)} for key, (rule, about) in self.keys.items()
+        }
         schema = {"type": "object", "properties": keys, "additionalProperties": False}
         if self.variables:
             schema["patternProperties"] = {"^_": {"description": "a variable, for references"}}

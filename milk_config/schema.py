@@ -15,7 +15,9 @@ WORD = Value("text that is not empty", str, test=bool)
 FLAG = Value("true or false", bool)
 SCALAR = Value("text, a number, true or false", str, int, float, bool)
 # tmux rewrites `.` and `:`, milk hands names to a shell, and an FPS that begins with `_` has no file.
-NAME = matching("letters, digits, _ and -, beginning with a letter or digit", r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
+NAME = matching(
+    "letters, digits, _ and -, beginning with a letter or digit", r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
+)
 UNIT_NAME = matching("letters, digits, _ and -", r"[A-Za-z0-9_][A-Za-z0-9_-]*")
 MODE_NAME = matching("letters, digits, _ and -, but not the reserved `all`", r"(?a)(?!all$)\w[\w-]*")
 # milk reads the prefixes `s.` and `l.` as modifiers.

@@ -211,7 +211,9 @@ def _group(table: Tree, prefix: str, key: str) -> Tree:
     group = {name[len(prefix) + 1 :]: value for name, value in table.items() if name.startswith(f"{prefix}.")}
     if not group:
         hint = suggest(prefix, table) or suggest(prefix.partition(".")[0], table)
-        raise ValueError(f"refers to {{{key}}}, a missing key{hint or '; double braces to keep them as text'}")
+        raise ValueError(
+            f"refers to {{{key}}}, a missing key{hint or '; double braces to keep them as text'}"
+        )
     return group
 
 

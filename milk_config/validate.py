@@ -136,7 +136,9 @@ def _streams(tree: Tree) -> _Found:
         if "source" in stream:
             yield from (((*path, k), "comes from the source file") for k in ("shape", "dtype") if k in stream)
             continue
-        yield from (((*path, k), "is required without a source") for k in ("shape", "dtype") if k not in stream)
+        yield from (
+            ((*path, k), "is required without a source") for k in ("shape", "dtype") if k not in stream
+        )
         if "axes" in stream:
             yield (*path, "axes"), "goes with a source; a shape is in milk's order already"
     yield from _repeats(named, "stream")

@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # every unit's process imports this package
 if TYPE_CHECKING:
     from milk_pipes.operate.checking import check
+    from milk_pipes.operate.graphs import graph
     from milk_pipes.operate.report import deployed_pipelines
     from milk_pipes.pipeline import Pipeline, resync, run_plan
     from milk_pipes.provision.confdir import clone, list_folders
@@ -29,6 +30,7 @@ __all__ = [
     "deployed_pipelines",
     "drift",
     "export",
+    "graph",
     "init",
     "list_folders",
     "resync",
@@ -39,6 +41,7 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "operate.checking": "check",
+        "operate.graphs": "graph",
         "operate.report": "deployed_pipelines",
         "pipeline": "Pipeline resync run_plan",
         "provision.confdir": "clone list_folders",

@@ -33,9 +33,10 @@ def serve() -> None:
         replies.flush()
         sys.stdin.buffer.read()
         return
-    while sys.stdin.buffer.peek(1):
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
         try:
-            reply = _answer(*pickle.load(sys.stdin.buffer))
+            reply = _answer(*pickle.load(requests))
         except (FpsError, OSError) as error:
             reply = error
         except Exception as error:

@@ -18,6 +18,7 @@ STATE_FOLDER = "pipe_state"  # in shared memory: what outlives a teardown
 
 class Engine(ABC):
     name: str
+    by_default = False  # nobody asked for it: neither the environment nor a claim
 
     def __init__(self, shm_dir: Path) -> None:
         self.shm_dir = shm_dir
@@ -97,13 +98,19 @@ class MilkEngine(Engine):
             sample = Path(folder, f"sample{header.SUFFIX}")
             made = header.peek(sample)
             if not made or (made.shape, made.dtype, made.size) != ((2, 3), "float32", sample.stat().st_size):
-                raise MilkPipesError("this pyMilk lays its streams out in a way that milk-pipes does not know")
+                raise MilkPipesError(
+                    "this pyMilk lays its streams out in a way that milk-pipes does not know"
+                )
         with suppress(OSError):
-            files.write_atomic(files.shared_folder(known.parent) / known.name, f'{{"version": "{made.version}"}}')
+            files.write_atomic(
+                files.shared_folder(known.parent) / known.name, f'{{"version": "{made.version}"}}'
+            )
         return made.version
 
 
 def open_engine(name: str | None = None, shm_dir: Path | None = None) -> Engine:
     """The engine called `name`, or else the one that the environment chooses."""
-    name = name or chosen_engine()
-    return (MilkEngine if name == MILK else EmbeddedEngine)(shm_dir or Path(shm_folder(name)))
+    chosen = name or chosen_engine()
+    engine = (MilkEngine if chosen == MILK else EmbeddedEngine)(shm_dir or Path(shm_folder(chosen)))
+    engine.by_default = not (name or os.environ.get("MILK_PIPES_ENGINE"))
+    return engine

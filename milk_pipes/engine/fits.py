@@ -104,7 +104,9 @@ def open_image(path: Path, label: str, axes: str) -> Iterator[Image]:
 
 
 def _image_hdu(hdus: Any, file_size: int, label: str) -> Any:
-    hdu = next((hdu for hdu in hdus if hdu.header.get("NAXIS") and (not hdu.is_image or all(hdu.shape))), None)
+    hdu = next(
+        (hdu for hdu in hdus if hdu.header.get("NAXIS") and (not hdu.is_image or all(hdu.shape))), None
+    )
     if hdu is None:
         raise FitsError(f"{label} holds no data: it is empty or cut short")
     if not hdu.is_image or isinstance(hdu, fits.GroupsHDU):

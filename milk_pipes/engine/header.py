@@ -16,7 +16,16 @@ SEM_MAX = 10  # a post is skipped at this value
 ATIME_AT, WRITETIME_AT, CNT0_AT, CNT1_AT, CNT2_AT, WRITING_AT = 184, 200, 264, 272, 280, 288
 
 # By type code, from 1.
-ITEM_BYTES = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "uint32": 4, "int32": 4, "uint64": 8, "int64": 8}
+ITEM_BYTES = {
+    "uint8": 1,
+    "int8": 1,
+    "uint16": 2,
+    "int16": 2,
+    "uint32": 4,
+    "int32": 4,
+    "uint64": 8,
+    "int64": 8,
+}
 ITEM_BYTES |= {"float32": 4, "float64": 8, "complex64": 8, "complex128": 16, "float16": 2}
 _DTYPES = list(ITEM_BYTES)
 _SEMAPHORES, _KEYWORDS, _TRACES = 10, 50, 10
@@ -87,7 +96,9 @@ def parse(data: bytes, file_size: int) -> Header | None:
         return None
     text = version.partition(b"\0")[0].decode(errors="replace")
     created = seconds * 10**9 + nanos
-    found = Header(text, shape, _DTYPES[code - 1], created, creator, cnt0, sems, keywords, traces, ring, location >= 0)
+    found = Header(
+        text, shape, _DTYPES[code - 1], created, creator, cnt0, sems, keywords, traces, ring, location >= 0
+    )
     return found if found.size <= file_size else None
 
 

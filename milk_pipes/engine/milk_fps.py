@@ -53,7 +53,10 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 def _connect(name: str, role: str) -> Any:
     handle = (ctypes.c_uint64 * 2048)()  # room for any version's FUNCTION_PARAMETER_STRUCT
     signature = ctypes.c_long, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int
-    if _function("function_parameter_struct_connect", *signature)(name.encode(), handle, _CONNECT_AS[role]) < 0:
+    if (
+        _function("function_parameter_struct_connect", *signature)(name.encode(), handle, _CONNECT_AS[role])
+        < 0
+    ):
         raise FpsError("milk's library cannot open it")
     return handle
 
@@ -86,11 +89,17 @@ class MilkFps:
     def _obstacle(self, key: str, keys: list[str]) -> str:
         if self._handle is None:
             return "cannot be reached safely: this pyMilk ships no libFps library"
-        index_of = _function("functionparameter_GetParamIndex", ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p)
+        index_of = _function(
+            "functionparameter_GetParamIndex", ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p
+        )
         mine = self._keyword(key)
         for other in keys:
             theirs = self._keyword(other)
-            if other != key and mine in theirs and index_of(self._handle, mine) == index_of(self._handle, theirs):
+            if (
+                other != key
+                and mine in theirs
+                and index_of(self._handle, mine) == index_of(self._handle, theirs)
+            ):
                 return f"cannot be reached: milk would take it for {other}, which is declared before it"
         return ""
 
@@ -117,8 +126,12 @@ class MilkFps:
             except UnicodeDecodeError as error:  # another tool cut the string inside a character
                 return error.object.decode(errors="replace")
         getter = "functionparameter_GetParam" + ("Ptr_STRING" if kind == "STRING" else f"Value_{kind}")
-        value = _function(getter, _C_TYPES[kind], ctypes.c_void_p, ctypes.c_char_p)(self._handle, self._keyword(key))
-        return value.decode(errors="replace") if kind == "STRING" else bool(value) if kind == "ONOFF" else value
+        value = _function(getter, _C_TYPES[kind], ctypes.c_void_p, ctypes.c_char_p)(
+            self._handle, self._keyword(key)
+        )
+        return (
+            value.decode(errors="replace") if kind == "STRING" else bool(value) if kind == "ONOFF" else value
+        )
 
     def set(self, key: str, value: Value) -> None:
         if (kind := self._c_types.get(key)) is None:

@@ -41,9 +41,13 @@ class Stream:
         self._words = memoryview(self._map).cast("Q")
         self._readers = memoryview(self._map)[found.readers_at :][: 4 * found.semaphores].cast("i")
         # A semaphore's value is its first 32 bits; reading it there saves a call for each of eleven.
-        self._values = memoryview(self._map)[found.semaphores_at : found.readers_at].cast("I")[:: header.SEM_BYTES // 4]
+        self._values = memoryview(self._map)[found.semaphores_at : found.readers_at].cast("I")[
+            :: header.SEM_BYTES // 4
+        ]
         first = self.data.ctypes.data - header.SIZE + found.semaphores_at
-        self._semaphores = [ctypes.c_void_p(first + i * header.SEM_BYTES) for i in range(found.semaphores + 1)]
+        self._semaphores = [
+            ctypes.c_void_p(first + i * header.SEM_BYTES) for i in range(found.semaphores + 1)
+        ]
         self._deadline = (ctypes.c_long * 2)()
         self._mine: int | None = None
         self._count_at_open = self.count
@@ -56,7 +60,9 @@ class Stream:
     @property
     def age(self) -> float:
         """The seconds since the last frame was written."""
-        return time.clock_gettime(time.CLOCK_TAI) - self._words[_WRITETIME] - self._words[_WRITETIME + 1] / 1e9
+        return (
+            time.clock_gettime(time.CLOCK_TAI) - self._words[_WRITETIME] - self._words[_WRITETIME + 1] / 1e9
+        )
 
     def counters(self) -> tuple[int, int, int]:
         """milk's cnt0, cnt1 and cnt2."""

@@ -13,7 +13,9 @@ from milk_config.layout import StrPath, is_confdir, is_rootdir
 from milk_pipes.system import files
 from milk_pipes.system.listener import QUIET, Listener
 
-_NOT_CONTENT = re.compile(r"__pycache__|\.git|\..*\.sw[a-p]|\.#.*|#.*#|.*(~|\.bak|\.swp|\.partial)|\._.*|\.DS_Store")
+_NOT_CONTENT = re.compile(
+    r"__pycache__|\.git|\..*\.sw[a-p]|\.#.*|#.*#|.*(~|\.bak|\.swp|\.partial)|\._.*|\.DS_Store"
+)
 
 
 class Folder(NamedTuple):
@@ -51,7 +53,13 @@ def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
 
 def as_confdir(path: StrPath) -> Path:
     if not is_confdir(path):
-        why = "is a rootdir" if is_rootdir(path) else "has no conf.toml" if os.path.exists(path) else "was not found"
+        why = (
+            "is a rootdir"
+            if is_rootdir(path)
+            else "has no conf.toml"
+            if os.path.exists(path)
+            else "was not found"
+        )
         raise MilkPipesError(f"expected a confdir, and {os.fspath(path)} {why}")
     return Path(path).resolve()
 

@@ -95,7 +95,11 @@ class Sides:
             recorded = self.recorded.get(key)
             source = STALE if key in stale else _status(recorded, self.hash_of(sources, key))
             local = _status(recorded, self.hash_of(self.local, key))
-            if source == local == UNCHANGED and recorded and _runnable(sources[key]) > _runnable(self.local[key]):
+            if (
+                source == local == UNCHANGED
+                and recorded
+                and _runnable(sources[key]) > _runnable(self.local[key])
+            ):
                 source = MODIFIED
             found[key] = ArtifactDrift(source, local)
         return found
@@ -142,4 +146,6 @@ def drift(rootdir: StrPath) -> Drift:
         problems += [f"in the confdir, {problem}" for problem in error.problems]
         sources = {f"conf/{name}": sides.confdir / name for name in conf_files(sides.confdir)}
         stale = {key for key in sides.recorded if not key.startswith("conf/")}
-    return Drift(sides.confdir, sides.statuses(sources, stale), key_changes(old, new) if old and new else [], problems)
+    return Drift(
+        sides.confdir, sides.statuses(sources, stale), key_changes(old, new) if old and new else [], problems
+    )

@@ -12,7 +12,7 @@ from milk_pipes.system.listener import QUIET, Listener
 
 
 def export(rootdir: StrPath, parent: StrPath, *, listener: Listener = QUIET) -> Path:
-    """Write a confdir in `parent` with the rootdir's configuration in one file, its scripts and its products."""
+    """Write a confdir in `parent`: the rootdir's configuration as one file, its scripts, its products."""
     source = as_rootdir(rootdir)
     config, conf = confresolve(source), conf_folder(source)
     target = Path(parent, f"{config.long_name}-conf")

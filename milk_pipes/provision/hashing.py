@@ -24,7 +24,7 @@ def members(folder: Path) -> list[Path]:
         if path.is_dir():
             if path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()):
                 raise MilkPipesError(f"{path} links to a folder that holds it")
-            found += sorted(path.iterdir())
+            found += sorted(each for each in path.iterdir() if each.name != "__pycache__")
     return found[1:]
 
 

@@ -99,15 +99,18 @@ def _run(hook: Hook, argv: Sequence[str], data: Path, lock: int, listener: Liste
         pass_fds=[lock],
         start_new_session=True,
     )
-    with watchdog, subprocess.Popen(
-        ["/bin/sh", "-c", _ANNOUNCE, "sh", *argv],
-        cwd=data,
-        env={**os.environ, "PYTHONUNBUFFERED": "1", **hook.env, **secrets},
-        stdin=watchdog.stdin,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=hook.type == "command",  # ssh may need our terminal, for a password
-    ) as process:
+    with (
+        watchdog,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _ANNOUNCE, "sh", *argv],
+            cwd=data,
+            env={**os.environ, "PYTHONUNBUFFERED": "1", **hook.env, **secrets},
+            stdin=watchdog.stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=hook.type == "command",  # ssh may need our terminal, for a password
+        ) as process,
+    ):
         last: deque[str] = deque(maxlen=_LINES_KEPT)
         try:
             for line in _lines(process, hook.timeout):

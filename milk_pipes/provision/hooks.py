@@ -14,7 +14,8 @@ from milk_config import Config, ConfigError, MilkPipesError, confresolve
 from milk_config.errors import unknown
 from milk_config.layout import HOOK_SCRATCH, StrPath, read_toml
 from milk_config.model import Hook
-from milk_pipes.provision.confdir import as_confdir, conf_files
+from milk_config.tree import KeyPath
+from milk_pipes.provision.confdir import as_confdir, conf_files, is_remote
 from milk_pipes.provision.hashing import Hasher, size_of
 from milk_pipes.system import files
 from milk_pipes.system.listener import QUIET, Action, Listener
@@ -30,7 +31,9 @@ class Hooks:
         self.confdir, self.data, self.hooks = confdir, confdir / "data", config.hooks
         self.hashes: dict[str, str] = {}  # by stamp, from the tags
         self._tags = {hook.id: self._read_tag(hook) for hook in self.hooks}
-        self._scripts = [name for name in conf_files(confdir) if name.startswith("scripts/")] if self.hooks else []
+        self._scripts = (
+            [name for name in conf_files(confdir) if name.startswith("scripts/")] if self.hooks else []
+        )
 
     def _tag_path(self, hook: Hook) -> Path:
         return self.data / f"{hook.product}.tag"
@@ -63,7 +66,9 @@ class Hooks:
             return "its declaration changed"
         if tag["content_hash"] != content:
             return f"the content of {hook.product} changed"
-        changed = (name for name, path in self.inputs(hook).items() if hasher.of(path) != tag["inputs"].get(name))
+        changed = (
+            name for name, path in self.inputs(hook).items() if hasher.of(path) != tag["inputs"].get(name)
+        )
         return next((f"its input {name} changed" for name in changed), "")
 
     def pending(self, refetch: Collection[str] = ()) -> dict[str, str]:
@@ -71,11 +76,43 @@ class Hooks:
         found: dict[str, str] = {}
         for hook in self.hooks:
             read = self.inputs(hook).values()
-            waits = (f"it reads {h.product}" for h in self.hooks if h.id in found and self.data / h.product in read)
+            waits = (
+                f"it reads {h.product}" for h in self.hooks if h.id in found and self.data / h.product in read
+            )
             why = _REFETCH if hook.id in refetch else self._why(hook, Hasher(self.hashes)) or next(waits, "")
             if why:
                 found[hook.id] = why
         return found
+
+    def obstacles(self) -> Iterator[tuple[KeyPath, str, bool]]:
+        """What would stop a pending hook: its key, why, and whether that is certain."""
+        from shutil import which
+
+        pending, made = self.pending(), {self.data / hook.product for hook in self.hooks}
+        for index, hook in enumerate(self.hooks):
+            if hook.id not in pending:
+                continue
+            for name, path in self.inputs(hook).items():
+                if path not in made and not path.exists():
+                    yield ("hooks", index, "inputs"), f"{name} does not exist", True
+            if hook.command:
+                first = hook.command[0]
+                is_path = "/" in first or first.endswith(".py")
+                program = os.path.normpath(self.data / first) if is_path else first
+                mode = os.R_OK if first.endswith(".py") else os.X_OK
+                if Path(program) not in made and not which(program, mode, hook.env.get("PATH")):
+                    yield ("hooks", index, "command"), f"{first} is not a program, as seen from data/", True
+            elif not (source := self.confdir / os.path.expanduser(str(hook.source))).exists():
+                if not is_remote(str(hook.source)):
+                    yield ("hooks", index, "source"), f"{source} does not exist", source not in made
+                elif which("rsync"):
+                    yield ("hooks", index, "source"), "is on another machine", False
+                else:
+                    yield (
+                        ("hooks", index, "source"),
+                        "is on another machine, and rsync is not installed",
+                        True,
+                    )
 
     def run_pending(self, refetch: Collection[str], lock: int, listener: Listener) -> list[Action]:
         done = []
@@ -107,7 +144,9 @@ class Hooks:
         for hook in self.hooks:
             if (self.data / hook.product).exists():
                 hasher = Hasher()
-                self._write_tag(hook, hasher, {name: hasher.of(path) for name, path in self.inputs(hook).items()})
+                self._write_tag(
+                    hook, hasher, {name: hasher.of(path) for name, path in self.inputs(hook).items()}
+                )
 
     def _write_tag(self, hook: Hook, hasher: Hasher, inputs: Mapping[str, str | None]) -> None:
         tag = {

@@ -61,11 +61,13 @@ class Stage:
         sources, _ = sides.sources(self._source)
         statuses = sides.statuses(sources, set())
         chosen = [_artifact_key(name, statuses) for name in only] or list(statuses)
-        hashes, conflicts = dict(sides.recorded), []
+        hashes, conflicts = dict(sides.recorded), list[str]()
         for key in chosen:
             status, new = statuses[key], sides.hash_of(sources, key)
             edited = status.local != UNCHANGED and sides.hash_of(sides.local, key) not in (new, None)
-            if status.source == UNCHANGED and (status.local == UNCHANGED or not new or (edited and not overwrite_local)):
+            if status.source == UNCHANGED and (
+                status.local == UNCHANGED or not new or (edited and not overwrite_local)
+            ):
                 if edited:
                     self._listener.warning(f"{key} was {status.local} by hand in the rootdir, and stays so")
                 continue
@@ -78,8 +80,9 @@ class Stage:
                 del hashes[key]
         if conflicts:
             raise MilkPipesError(
-                f"{', '.join(conflicts)}: changed both by hand in the rootdir and in the confdir. Carry the edit "
-                "over to the confdir, or run `milk-pipeinit resync --overwrite-local`, which keeps a copy of it"
+                f"{', '.join(conflicts)}: changed both by hand in the rootdir and in the confdir. "
+                "Carry the edit over to the confdir, or run `milk-pipeinit resync --overwrite-local`, "
+                "which keeps a copy of it"
             )
         self._provenance["artifacts"] = hashes
 
@@ -130,7 +133,9 @@ class Stage:
                 if key.startswith("initdata/"):
                     (incoming / REMOVED / key.partition("/")[2]).touch()
             kept = {key: value for key, value in self._provenance.items() if not key.startswith("git_")}
-            files.write_toml(incoming / PROVENANCE, kept | origin_record(sides.confdir, rootdir, self._source))
+            files.write_toml(
+                incoming / PROVENANCE, kept | origin_record(sides.confdir, rootdir, self._source)
+            )
         finish(rootdir)
         for key in products:
             sides.hasher.of(rootdir / key)
@@ -144,7 +149,9 @@ def _artifact_key(name: str, statuses: Mapping[str, ArtifactDrift]) -> str:
     raise MilkPipesError(unknown("artifact", name, statuses))
 
 
-def _overrides(recorded: Mapping[str, Any], added: Mapping[str, Any], unset: Collection[str]) -> dict[str, Any]:
+def _overrides(
+    recorded: Mapping[str, Any], added: Mapping[str, Any], unset: Collection[str]
+) -> dict[str, Any]:
     kept = dict(recorded)
     for name in unset:
         (key,) = dotted_overrides(override_tree({name: 0}))

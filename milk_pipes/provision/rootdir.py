@@ -34,7 +34,9 @@ Artifacts = dict[str, Path]  # by path in the rootdir: conf/<file>, kind/<file> 
 def as_rootdir(path: StrPath) -> Path:
     if not is_rootdir(path):
         why = "is a confdir" if is_confdir(path) else "has no provenance.toml"
-        raise MilkPipesError(f"expected a rootdir, and {path} {why if os.path.exists(path) else 'was not found'}")
+        raise MilkPipesError(
+            f"expected a rootdir, and {path} {why if os.path.exists(path) else 'was not found'}"
+        )
     return Path(path).resolve()
 
 

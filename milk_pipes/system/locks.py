@@ -31,7 +31,9 @@ def locked(folder: Path, what: str, note: Path | None = None) -> Iterator[int]:
             command = " ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])
             with suppress(OSError):  # a full disk must not stop a teardown
                 note.unlink(missing_ok=True)
-                note.write_text(f"{user_name()} (pid {os.getpid()}, since {time.strftime('%X')}: {command!r})")
+                note.write_text(
+                    f"{user_name()} (pid {os.getpid()}, since {time.strftime('%X')}: {command!r})"
+                )
         yield descriptor
     finally:
         os.close(descriptor)

@@ -66,7 +66,9 @@ def _carry_out(unit: type[Unit], name: str, command: str, values: list[str]) -> 
     elif missing := [key for key in signature(unit) if key not in fps.params]:
         raise MilkPipesError(f"FPS {name} was made for another unit: it has no {missing[0]}")
     elif command.endswith("start") and (worker := _worker(fps, name, command)):
-        raise MilkPipesError(f"{name} already has a {command.removesuffix('start')} process, pid {worker.pid}")
+        raise MilkPipesError(
+            f"{name} already has a {command.removesuffix('start')} process, pid {worker.pid}"
+        )
     elif command == "runstart":
         from milk_pipes.unit.loop import run
 
@@ -119,13 +121,22 @@ def _parse(param: Param, text: str) -> Any:
 
 
 def _help(unit: type[Unit]) -> str:
-    rows = [("Idx", "Keyword", "Type", "Default", "Description"), ("---", "-------", "----", "-------", "-----------")]
+    rows = [
+        ("Idx", "Keyword", "Type", "Default", "Description"),
+        ("---", "-------", "----", "-------", "-----------"),
+    ]
     for index, (key, item) in enumerate(unit._declared.items()):
         default = item.default
         shown = ("OFF", "ON")[default] if isinstance(default, bool) else default
-        about = f"{item.about} [{item.param.role.upper()}]".lstrip() if item.param.role else item.about
-        rows.append((str(index), key, item.param.type, f"{shown:f}" if type(shown) is float else str(shown), about))
+        about = (
+            f"{item.about} [{item.param.role.upper() or ('LIVE' if item.param.live else 'SETUP')}]".lstrip()
+        )
+        rows.append(
+            (str(index), key, item.param.type, f"{shown:f}" if type(shown) is float else str(shown), about)
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  " + " ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     usage = f"Usage: {os.path.basename(sys.argv[0])} NAME:COMMAND\nCommands: {', '.join(_COMMANDS)}"
-    return "\n".join([(unit.__doc__ or unit.__name__).strip(), PYTHON_UNIT_MARK, "", usage, "", "Parameters:", *table, ""])
+    return "\n".join(
+        [(unit.__doc__ or unit.__name__).strip(), PYTHON_UNIT_MARK, "", usage, "", "Parameters:", *table, ""]
+    )

@@ -31,7 +31,9 @@ class Parameter(Declared, Generic[T]):
     only in `setup`. A key under `status.` or `out.` is the unit's own to assign.
     """
 
-    def __init__(self, default: T, about: str = "", *, type: str = "", key: str = "", live: bool = True) -> None:
+    def __init__(
+        self, default: T, about: str = "", *, type: str = "", key: str = "", live: bool = True
+    ) -> None:
         super().__init__(Param(type or _TYPE_OF[default.__class__], live), default, about, key)
 
     def __get__(self, unit: "Unit", owner: type) -> T:
@@ -39,10 +41,14 @@ class Parameter(Declared, Generic[T]):
 
     def __set__(self, unit: "Unit", value: T) -> None:
         if not is_output(self.key):
-            raise AttributeError(f"{self.key} is the operator's to set; a unit's own go under status. or out.")
+            raise AttributeError(
+                f"{self.key} is the operator's to set; a unit's own go under status. or out."
+            )
         plain = value.item() if hasattr(value, "item") else value  # numpy's numbers
         # A status may be NaN, which `fitted` keeps out of what operators write.
-        unit._fps.set(self.key, plain if isinstance(self.default, float) else fitted(self.key, self.param, plain))
+        unit._fps.set(
+            self.key, plain if isinstance(self.default, float) else fitted(self.key, self.param, plain)
+        )
 
 
 class Input(Declared):
@@ -67,7 +73,9 @@ class Trigger(Input):
 class Output(Declared):
     """The name of a stream to write. Unless `setup` creates it, it is made like the first input."""
 
-    def __init__(self, default: str = "", about: str = "", *, key: str = "", type: str = "STREAMNAME") -> None:
+    def __init__(
+        self, default: str = "", about: str = "", *, key: str = "", type: str = "STREAMNAME"
+    ) -> None:
         super().__init__(Param(type, role="output"), default, about, key)
 
     if TYPE_CHECKING:

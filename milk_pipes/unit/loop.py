@@ -38,7 +38,9 @@ def _schedule(fps: Fps) -> None:
             for thread in os.listdir("/proc/self/task"):
                 os.sched_setaffinity(int(thread), cpus)
         except OSError as error:
-            raise MilkPipesError(f"cannot run on CPUs {fps.get('procinfo.taskset')}: {error.strerror}") from None
+            raise MilkPipesError(
+                f"cannot run on CPUs {fps.get('procinfo.taskset')}: {error.strerror}"
+            ) from None
     if (priority := fps.get("procinfo.RTprio")) > 0:
         try:
             os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
@@ -54,7 +56,8 @@ def _open_streams(unit: Unit, engine: str, folder: Path) -> str:
     for key, item in unit._declared.items():
         if not isinstance(item, Input | Output):
             continue
-        name, stream = unit._fps.get(key), None
+        name = unit._fps.get(key)
+        stream: Stream | None = None
         if isinstance(item, Output) and name not in NO_STREAM:
             outputs.append(stream := OutputStream(engine, folder, name))
         elif name not in NO_STREAM:

@@ -32,7 +32,9 @@ class OutputStream(Stream):
         if not found or (found.shape, found.dtype) != wanted:
             if os.path.lexists(self._path) and (obstacle := self._obstacle()):
                 held = header.describe(found.shape, found.dtype) if found else "missing or damaged"
-                raise StreamError(f"stream {self.name} is {held}, not {header.describe(*wanted)}, and {obstacle}")
+                raise StreamError(
+                    f"stream {self.name} is {held}, not {header.describe(*wanted)}, and {obstacle}"
+                )
             version = open_engine(self._engine, self._path.parent).stream_version()
             partial = self._path.with_name(f".{self.name}.{os.getpid()}.partial")
             try:

@@ -17,7 +17,9 @@ class StreamDelay(Unit):
     delaysec = Parameter(0.001, "delay in seconds", type="FLOAT32")
     naive_mode = Parameter(False, "wait, then copy the current frame; off queues frames, for trigger mode 4")
     timebuffsize = Parameter(1000, "most frames in the queue", type="UINT64", live=False)
-    timeavemode = Parameter(0, "time averaging: must be 0", type="INT32", key="option.timeavemode", live=False)
+    timeavemode = Parameter(
+        0, "time averaging: must be 0", type="INT32", key="option.timeavemode", live=False
+    )
     timeavedtns = Parameter(0, "averaging window", type="UINT64", key="option.timeavedtns", live=False)
     framelag = Parameter(0, "frames in the queue", type="UINT64", key="status.framelag")
     frames_in = Parameter(0, "frames taken", type="UINT64", key="status.kkin")

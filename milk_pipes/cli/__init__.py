@@ -1,0 +1,1 @@
+"""The two programs. A command parses, makes one call, and prints."""

@@ -1,0 +1,42 @@
+"""Which pipeline a command is for, and the names that shell completion offers from it."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import click
+
+import milk_pipes
+from milk_pipes.cli.program import completing
+
+
+def _pipelines(_: click.Context) -> Iterable[str]:
+    here = [path.name.removesuffix("-rootdir") for path in Path().glob("*-rootdir")]
+    return dict.fromkeys([*here, *(deployed.name for deployed in milk_pipes.deployed_pipelines())])
+
+
+pipeline_option = click.option(
+    "-p",
+    "--pipeline",
+    "where",
+    default=".",
+    metavar="PIPE",
+    shell_complete=completing(_pipelines),
+    help="A rootdir or a short name; by default the current folder.",
+)
+
+
+def offering(names: "Callable[[milk_pipes.Pipeline], Iterable[str]]") -> Callable[..., list[str]]:
+    return completing(lambda ctx: names(milk_pipes.Pipeline(ctx.params.get("where") or ".")))
+
+
+def _parameters(pipeline: "milk_pipes.Pipeline") -> Iterable[str]:
+    units = [name for name, unit in pipeline.config.compute_units.items() if unit.exec]
+    return [f"{name}.{key}" for name in units for key in pipeline.get(name)]
+
+
+UNITS = offering(lambda pipeline: pipeline.config.compute_units)
+MODES = offering(lambda pipeline: pipeline.config.systemlinkage)
+MODES_OR_ALL = offering(lambda pipeline: [*pipeline.config.systemlinkage, "all"])
+PARAMETERS = offering(_parameters)
+SNAPSHOTS = offering(lambda pipeline: ["last", *(snapshot.name for snapshot in pipeline.snapshots())])
+PLANS = offering(lambda pipeline: pipeline.config.plans)

@@ -1,0 +1,1 @@
+"""The live pipeline: observe it, compare it with its configuration, carry out the changes."""
