@@ -76,9 +76,8 @@ def launch(site: Site, tmux: Tmux, role: str, launches: Sequence[Launch]) -> Non
     for first in range(0, len(launches), _AT_ONCE):
         with ExitStack() as stack:
             batch = _Batch(site, role, tmux.panes(), stack)
-            groups = [list(batch.commands(each)) for each in launches[first : first + _AT_ONCE]]
-            groups[0].insert(1, ["set-option", "-s", "exit-unattached", "off"])
-            tmux.run(groups)
+            commands = [command for each in launches[first : first + _AT_ONCE] for command in batch.commands(each)]
+            tmux.run([["set-option", "-s", "exit-unattached", "off"], *commands])
             batch.wait()
 
 

@@ -122,9 +122,9 @@ class Session:
                 snapshot = write_snapshot(folder, None, self.live, tuned, f"before {self.command}")
                 in_rootdir = folder.parent == self.site.rootdir
                 where = (
-                    "`milk-pipes restore last` brings them back" if in_rootdir else f"kept in {snapshot.path}"
+                    "for `milk-pipes restore last`" if in_rootdir else f"in {snapshot.path}"
                 )
-                self.tell([Action("snapshot", snapshot.name, f"{count}; {where}")])
+                self.tell([Action("snapshot", snapshot.name, f"{count}, kept {where}")])
                 break
         else:
             listing = "".join(f"\n  {key} = {toml_text(value)}" for key, value in tuned.items())

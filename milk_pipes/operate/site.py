@@ -1,5 +1,6 @@
 """Where one pipeline lives on this machine."""
 
+from binascii import crc32
 from functools import cached_property
 from pathlib import Path
 
@@ -36,4 +37,4 @@ class Site:
     @cached_property
     def tmux_mark(self) -> str:
         """What our tmux sessions carry, so that they are known from anyone else's of the same name."""
-        return f"{self.name}@{self.shm_dir.stat().st_dev}.{self.shm_dir.stat().st_ino}"
+        return f"{self.name}@{crc32(bytes(self.shm_dir)):x}"

@@ -124,7 +124,7 @@ def close(session: Session, changes: Sequence[Change]) -> None:
         and any(log in command for log in logs)
     ]
     family = [member for shell in shells for member in with_descendants(shell, table)]
-    session.tmux.run([["kill-session", "-t", f"={name}"]] for name in {pane.session for pane in panes})
+    session.tmux.run(["kill-session", "-t", f"={name}"] for name in {pane.session for pane in panes})
     if not _are_gone(family, _SECONDS_APART):
         _end(family, _ESCALATION[1:])
     _are_gone(loggers, _ASKING_SECONDS * 5)

@@ -1,30 +1,20 @@
 """tmux, in batches. libtmux is not used: importing it takes longer than these calls do."""
 
 import os
+import re
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from milk_config import MilkPipesError
 from milk_pipes.system.waiting import patience
 
 MARK_OPTION = "@milk-pipes"
-_BATCH_BYTES, _BATCH_WORDS = 15_000, 900  # tmux refuses a little more of either
 # A server keeps the environment of the client that starts it, so ours carry nothing private.
-_PASSED_ON = (
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "TERM",
-    "LANG",
-    "LC_ALL",
-    "LC_CTYPE",
-    "TZ",
-    "TMUX_TMPDIR",
+_PASSED_ON = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TERMINFO|LANG|LC_ALL|LC_CTYPE|TZ|TMUX_TMPDIR"
+    r"|XDG_CONFIG_HOME|LD_LIBRARY_PATH"
 )
-_ALSO_PASSED_ON = ("XDG_CONFIG_HOME", "LD_LIBRARY_PATH", "TERMINFO")
 _NO_SERVER = (
     "no server running",
     "No such file",
@@ -59,7 +49,7 @@ class Tmux:
         self.socket = socket
 
     def _call(self, words: Sequence[str]) -> "subprocess.CompletedProcess[bytes]":
-        env = {name: os.environ[name] for name in (*_PASSED_ON, *_ALSO_PASSED_ON) if name in os.environ}
+        env = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
         argv = ["tmux", "-u", "-S", self.socket, *words]
         try:
             return subprocess.run(
@@ -76,7 +66,7 @@ class Tmux:
         fields = "#{pane_id} #{pane_pid} #{pid} #{" + MARK_OPTION + "}:#{session_name}:#{window_name}"
         done = self._call(["list-panes", "-a", "-F", fields])
         if done.returncode and not any(text.encode() in done.stderr for text in _NO_SERVER):
-            raise MilkPipesError(f"tmux failed: {done.stderr.decode(errors='replace').strip()}")
+            raise _failure(done)
         rows = (line.split(" ", 3) for line in os.fsdecode(done.stdout).split("\n") if line.startswith("%"))
         return [Pane(pane, int(pid), int(server), *names.split(":", 2)) for pane, pid, server, names in rows]
 
@@ -89,27 +79,23 @@ class Tmux:
         )
         return [*verb, "-t", f"={session}:=run"]
 
-    def run(self, groups: Iterable[Sequence[Command]]) -> None:
-        """The commands of one group reach the server together, so a kill cannot part them."""
+    def run(self, commands: Iterable[Command]) -> None:
+        """Run them all in one call, read from our memory.
+
+        As arguments they would be limited in size, and would stay in the command line of a server
+        that they start, where a `pkill -f` of one unit's name would find it.
+        """
         os.makedirs(os.path.dirname(self.socket), 0o700, exist_ok=True)
-        for batch in _batches(groups):
-            done = self._call(batch)
+        lines = (" ".join("'" + word.replace("'", "'\"'\"'") + "'" for word in command) for command in commands)
+        with open(os.memfd_create("tmux"), "wb", buffering=0) as script:
+            script.write(os.fsencode("".join(f"{line}\n" for line in lines)))
+            words = ["start-server", ";", "source-file", f"/proc/{os.getpid()}/fd/{script.fileno()}"]
+            done = self._call(words)
             if b"server exited" in done.stderr:  # it was on its way out, after its last session
-                done = self._call(batch)
-            if done.returncode or done.stderr.startswith(b"error"):
-                raise MilkPipesError(f"tmux failed: {done.stderr.decode(errors='replace').strip()}")
+                done = self._call(words)
+        if done.returncode or done.stderr.startswith(b"error"):
+            raise _failure(done)
 
 
-def _batches(groups: Iterable[Sequence[Command]]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for group in groups:
-        words = [word for command in group for word in (*command, ";")]
-        added = sum(len(os.fsencode(word)) + 1 for word in words)
-        if batch and (size + added > _BATCH_BYTES or len(batch) + len(words) > _BATCH_WORDS):
-            yield batch
-            batch, size = [], 0
-        batch += words
-        size += added
-    if batch:
-        yield batch
+def _failure(done: "subprocess.CompletedProcess[bytes]") -> MilkPipesError:
+    return MilkPipesError(f"tmux failed: {(done.stderr + done.stdout).decode(errors='replace').strip()}")

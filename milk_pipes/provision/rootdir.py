@@ -58,7 +58,7 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def source_artifacts(confdir: Path, config: Config) -> Artifacts:
-    """What a rootdir takes from a confdir. A file put in data/ by hand goes too; a former product does not."""
+    """What a rootdir takes from a confdir. A file put in data/ by hand goes; a former product does not."""
     held = _names_in(confdir / "data")
     by_hand = [name for name in held if not name.endswith(".tag") and f"{name}.tag" not in held]
     products = [*(hook.product for hook in config.hooks), *(name for name in by_hand if name != HOOK_SCRATCH)]
