@@ -1,5 +1,6 @@
 """A private machine for each test: its own shared memory, tmux server and working folder."""
 
+import io
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -110,6 +112,18 @@ def gain(name="amp", fps="", more=""):
 CHAIN = INPUT + delay("a", "input", "middle") + delay("b", "middle", "output")
 
 
+def calibration(array):
+    """The TOML and the files of a confdir that loads `array` into the stream `flat`."""
+    from astropy.io import fits
+
+    fits.writeto(file := io.BytesIO(), np.asarray(array))
+    hook = (
+        'id = "flat"\ntype = "command"\ncommand = ["cp", "../scripts/flat.fits", "."]\nproduct = "flat.fits"'
+    )
+    load = 'source = "flat.fits"\ntarget = "flat"'
+    return f"[[hooks]]\n{hook}\n[[dataloads]]\n{load}\n", {"scripts/flat.fits": file.getvalue()}
+
+
 def write_confdir(folder, text, files=None, identity=IDENTITY):
     files = {"conf.toml": identity + textwrap.dedent(text), **(files or {})}
     if "scripts/gain.py" in text:
@@ -188,6 +202,24 @@ class Heard(Listener):
         return any(text in warning for warning in self.warnings)
 
 
+class Terminal:
+    """A shell on a screen of 80 by 24, in a tmux server apart from the pipelines'."""
+
+    def __init__(self, machine, shell):
+        self.tmux = lambda *words: machine.tmux("-L", "terminal", *words)
+        self.tmux("new-session", "-d", "-x", "80", "-y", "24", "env", "-u", "TMUX", *shell.split())
+
+    def type(self, *keys):
+        self.tmux("send-keys", *keys)
+
+    def shows(self, text):
+        deadline = time.monotonic() + 30
+        while text not in (screen := self.tmux("capture-pane", "-p", "-J")):
+            assert time.monotonic() < deadline, screen
+            time.sleep(0.05)
+        return screen
+
+
 class Machine:
     def __init__(self, folder, engine):
         self.folder, self.engine, self.heard = folder, engine, Heard()
@@ -228,6 +260,9 @@ class Machine:
     def tmux(self, *words):
         return self.run("tmux", *words, status=None).stdout
 
+    def terminal(self, shell):
+        return Terminal(self, shell)
+
     def sessions(self):
         return self.tmux("list-sessions", "-F", "#S").split()
 
@@ -244,6 +279,11 @@ class Machine:
     def read(self, name):
         with Stream(self.path(name)) as stream:
             return stream.read()
+
+    def readers(self, name):
+        """The pid that holds each of a stream's semaphores."""
+        at = header.peek(self.path(name)).readers_at
+        return np.frombuffer(self.path(name).read_bytes(), "i4", 10, at).tolist()
 
     def processes(self):
         found = []

@@ -32,16 +32,18 @@ export TERM=screen {exports}
 cd {work}
 }}
 """
-# The record is created exclusively, so two launches can never both start a worker. What is typed
-# while it runs is drained, or it would run in the shell and restart a crashed unit.
+# The record is created exclusively, so two launches can never both start a worker. The shell's own
+# "Killed" is silenced, or it would pass for the unit's last words. What is typed while the worker
+# runs is drained, or it would run in the shell and restart a crashed unit.
 _WORKER = """\
 trap : INT QUIT TERM
 set -C; exec 3>{record}; set +C
 command -p stty -ixon susp undef
 echo {started}
-( read -r stat </proc/self/stat && echo "{boot} $stat" >&3 && enter && {secrets}exec {argv} 3>&- )
+exec 2>/dev/null
+( exec 2>&1; read -r stat </proc/self/stat && echo "{boot} $stat" >&3 && enter && {secrets}exec {argv} 3>&- )
 status=$?
-echo $status >&3; exec 3>&-
+echo $status >&3; exec 3>&- 2>&1
 kill -TERM 0
 printf '\\n%s\\n' "{mark} ended with status $status"
 saved=$(command -p stty -g); command -p stty -icanon min 0 time 0
@@ -76,7 +78,9 @@ def launch(site: Site, tmux: Tmux, role: str, launches: Sequence[Launch]) -> Non
     for first in range(0, len(launches), _AT_ONCE):
         with ExitStack() as stack:
             batch = _Batch(site, role, tmux.panes(), stack)
-            commands = [command for each in launches[first : first + _AT_ONCE] for command in batch.commands(each)]
+            commands = [
+                command for each in launches[first : first + _AT_ONCE] for command in batch.commands(each)
+            ]
             tmux.run([["set-option", "-s", "exit-unattached", "off"], *commands])
             batch.wait()
 

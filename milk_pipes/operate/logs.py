@@ -49,9 +49,9 @@ def last_run(path: Path) -> tuple[str, bool]:
 
 def read_lines(path: Path, follow: bool) -> Iterator[str]:
     """Every line kept and, if `follow`, each new one as it comes."""
+    rest = b""  # a line may begin in one file and end in the next
     with suppress(FileNotFoundError):
-        yield from plain_lines(_older(path).read_bytes().decode(errors="replace"))
-    rest = b""
+        rest = _older(path).read_bytes()
     while True:
         with ExitStack() as stack, suppress(FileNotFoundError):
             file = stack.enter_context(path.open("rb"))
@@ -66,6 +66,6 @@ def read_lines(path: Path, follow: bool) -> Iterator[str]:
                         follow and path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno()))
                     )
         if not follow:
-            yield from filter(None, plain_lines(rest.decode(errors="replace")))
+            yield from plain_lines(rest.decode(errors="replace")) if rest else ()
             return
         time.sleep(0.05)

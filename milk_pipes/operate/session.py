@@ -121,9 +121,7 @@ class Session:
             with suppress(OSError):
                 snapshot = write_snapshot(folder, None, self.live, tuned, f"before {self.command}")
                 in_rootdir = folder.parent == self.site.rootdir
-                where = (
-                    "for `milk-pipes restore last`" if in_rootdir else f"in {snapshot.path}"
-                )
+                where = "for `milk-pipes restore last`" if in_rootdir else f"in {snapshot.path}"
                 self.tell([Action("snapshot", snapshot.name, f"{count}, kept {where}")])
                 break
         else:

@@ -86,7 +86,9 @@ class Tmux:
         that they start, where a `pkill -f` of one unit's name would find it.
         """
         os.makedirs(os.path.dirname(self.socket), 0o700, exist_ok=True)
-        lines = (" ".join("'" + word.replace("'", "'\"'\"'") + "'" for word in command) for command in commands)
+        lines = (
+            " ".join("'" + word.replace("'", "'\"'\"'") + "'" for word in command) for command in commands
+        )
         with open(os.memfd_create("tmux"), "wb", buffering=0) as script:
             script.write(os.fsencode("".join(f"{line}\n" for line in lines)))
             words = ["start-server", ";", "source-file", f"/proc/{os.getpid()}/fd/{script.fileno()}"]

@@ -104,6 +104,21 @@ class Stage:
         save_stamps(self.folder, self._sides.hasher)
         self.config = confresolve(self.folder)
         self.changes = key_changes(old, self.config) if old else []
+        if overrides and self._taken:
+            with suppress(ConfigError):
+                self._tell_hidden_edits(overrides)
+
+    def _tell_hidden_edits(self, overrides: Collection[str]) -> None:
+        """An override wins over the files, which surprises whoever edits that key."""
+        before, after = (
+            confresolve(rootdir_part(folder, "conf"), kind_folders=[rootdir_part(folder, "kind")])
+            for folder in (self._sides.rootdir, self.folder)
+        )
+        for key in (change.key for change in key_changes(before, after) if change.key in overrides):
+            self._listener.warning(
+                f"the edit of {key} has no effect, since the rootdir overrides it; "
+                f"`milk-pipeinit resync ROOTDIR --unset {key}` drops the override"
+            )
 
     @property
     def actions(self) -> list[Action]:

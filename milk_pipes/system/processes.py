@@ -70,7 +70,8 @@ def with_descendants(process: Process, table: list[Stat]) -> list[Process]:
 def worker_of(pid: int, fps_name: str) -> Process | None:
     """The process that an FPS records, if it lives and its command line still names that FPS."""
     words = read_proc(pid, "cmdline").split("\0") if pid > 0 else []
-    named = any(word.startswith(f"{fps_name}:") for word in words) or ("-n" in words and fps_name in words)
+    # milk cuts NAME:command at the colon, in place, so the name may stand alone.
+    named = any(word.partition(":")[0] == fps_name for word in words[1:])
     return Process(pid, stat.start_ticks) if named and (stat := stat_of(pid)) else None
 
 

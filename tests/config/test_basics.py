@@ -46,14 +46,18 @@ def test_layers_merge_in_order_and_lists_are_replaced_whole(confdir):
         "common/one.toml": f"_l = [1, 2]\n{UNIT}fps = {{ a = 1, b = 1, c = 1, d = 1 }}\n{load.format('x')}",
         "two.toml": "_l = [3]\n[compute_units.u.fps]\nb = 2\nc = 2\nd = 2",
     }
-    text = f'includes = ["common/one.toml", "two.toml"]\n[compute_units.u.fps]\nc = 3\nd = 3\n{load.format("y")}'
+    text = (
+        f'includes = ["common/one.toml", "two.toml"]\n[compute_units.u.fps]\nc = 3\nd = 3\n{load.format("y")}'
+    )
     config = confresolve(confdir(text, files), {"compute_units.u.fps.d": 4})
     assert config.compute_units["u"].fps == {"a": 1, "b": 2, "c": 3, "d": 4}
     assert config.variables["_l"] == (3,)
     assert [load.target for load in config.dataloads] == ["y"]
 
 
-@pytest.mark.parametrize("higher", ['"procinfo.RTprio" = 9', "procinfo.RTprio = 9", "procinfo = { RTprio = 9 }"])
+@pytest.mark.parametrize(
+    "higher", ['"procinfo.RTprio" = 9', "procinfo.RTprio = 9", "procinfo = { RTprio = 9 }"]
+)
 def test_a_parameter_is_one_key_however_it_is_spelled(confdir, higher):
     files = {"low.toml": UNIT + "[compute_units.u.fps.procinfo]\nRTprio = 1\nenabled = true"}
     config = confresolve(confdir(f'includes = ["low.toml"]\n[compute_units.u.fps]\n{higher}', files))
@@ -102,7 +106,10 @@ HOOK = '[[hooks]]\nid = "{}"\ntype = "fetch"\nsource = "s"\nproduct = "{}"\n'
     ("text", "line"),
     [
         ("loop_numbr = 1", "loop_numbr: unknown key; did you mean loop_number? (conf.toml:5)"),
-        (UNIT + "fps.procinfo.RTPrio = 1", "compute_units.u.fps.procinfo.RTPrio: unknown procinfo field; did"),
+        (
+            UNIT + "fps.procinfo.RTPrio = 1",
+            "compute_units.u.fps.procinfo.RTPrio: unknown procinfo field; did",
+        ),
         (UNIT + "fps.procinfo.RTprio = 99", "compute_units.u.fps.procinfo.RTprio: must be"),
         (UNIT + "fps.procinfo.enabled = 1", "compute_units.u.fps.procinfo.enabled: must be true or false"),
         (UNIT + "fps.gain = [1]", "compute_units.u.fps.gain: must be"),
@@ -162,7 +169,9 @@ def test_set_reads_toml_and_keeps_text_as_typed(confdir, assignment, value):
     assert list(parse_overrides(confdir('_n = 1\n_text = "x"'), [assignment]).values()) == [value]
 
 
-@pytest.mark.parametrize("save", [lambda t: b"\xef\xbb\xbf" + t, lambda t: t.replace(b"\n", b"\r\n"), bytes.strip])
+@pytest.mark.parametrize(
+    "save", [lambda t: b"\xef\xbb\xbf" + t, lambda t: t.replace(b"\n", b"\r\n"), bytes.strip]
+)
 def test_files_as_editors_save_them(confdir, save):
     folder = confdir('includes = ["é x.toml"]\n_a = "déjà"\n', {"é x.toml": '_b = """un\ndeux"""\n'})
     clean = confresolve(folder)

@@ -19,7 +19,9 @@ def noise(dice):
 
 
 def scalar(dice):
-    return dice.choice([dice.randrange(99), dice.random(), True, escape(noise(dice)), "{_a}", "x<_b>", "{_n:03d}"])
+    return dice.choice(
+        [dice.randrange(99), dice.random(), True, escape(noise(dice)), "{_a}", "x<_b>", "{_n:03d}"]
+    )
 
 
 def parameters(dice):
@@ -33,7 +35,14 @@ def configuration(dice):
         for name in dice.sample("abcde", dice.randrange(1, 5))
     }
     return {
-        **{"long_name": "demo", "name": "demo", "loop_number": 7, "_a": escape(noise(dice)), "_b": "{_n}", "_n": 3},
+        **{
+            "long_name": "demo",
+            "name": "demo",
+            "loop_number": 7,
+            "_a": escape(noise(dice)),
+            "_b": "{_n}",
+            "_n": 3,
+        },
         "defaults": {"exec": "x", "fps": parameters(dice)},
         "templates": {"t": {"fps": parameters(dice), "autostart": False}},
         "compute_units": units,
@@ -58,7 +67,9 @@ def test_printing_exporting_and_reordering_keep_the_values(tmp_path, seed):
     source = written(tmp_path / "a", tomli_w.dumps(tree))
     config = confresolve(source)
     assert confresolve(written(tmp_path / "b", config.to_toml())).values() == config.values()
-    assert confresolve(written(tmp_path / "c", tomli_w.dumps(shuffled(tree, dice)))).values() == config.values()
+    assert (
+        confresolve(written(tmp_path / "c", tomli_w.dumps(shuffled(tree, dice)))).values() == config.values()
+    )
     rootdir = init(source, overrides={"_a": escape(noise(dice))})
     assert confresolve(export(rootdir, tmp_path / "d")).values() == confresolve(rootdir).values()
 
@@ -68,7 +79,12 @@ def test_any_text_gives_a_result_or_a_config_error(confdir, seed):
     dice, folder, results = random.Random(seed), confdir('_a = "x"\ncompute_units.u.exec = "x"'), 0
     for _ in range(300):
         text = noise(dice)
-        for overrides in ({"_v": text}, {"compute_units.u.fps.v": text}, {"plans.p.steps": [text]}, {text: 1}):
+        for overrides in (
+            {"_v": text},
+            {"compute_units.u.fps.v": text},
+            {"plans.p.steps": [text]},
+            {text: 1},
+        ):
             with suppress(ConfigError):
                 results += bool(confresolve(folder, overrides))
         with suppress(ConfigError):

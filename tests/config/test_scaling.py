@@ -45,7 +45,11 @@ def test_a_copy_beats_its_unit_its_template_and_the_defaults(family):
     assert list(units) == ["u0", "u1", "camera"]
     assert units["u0"].fps == {"a": "default", "b": "template", "c": "unit", "source": "s0", "trigger": "s0"}
     assert (units["u1"].fps["c"], units["u1"].fps["trigger"]) == ("copy", "s1")
-    assert (units["camera"].exec, units["camera"].fps, units["camera"].command) == (None, {}, ("serve", "demo"))
+    assert (units["camera"].exec, units["camera"].fps, units["camera"].command) == (
+        None,
+        {},
+        ("serve", "demo"),
+    )
 
 
 def test_what_is_printed_has_no_machinery_left(family):
@@ -68,7 +72,11 @@ def test_what_is_printed_has_no_machinery_left(family):
 )
 def test_origins(family, key, source, file, line):
     origin = confresolve(family, {"compute_units.u1.fps.a": 1}).origin(key)
-    assert (origin.source, origin.file and origin.file.rpartition("/")[2], origin.line) == (source, file, line)
+    assert (origin.source, origin.file and origin.file.rpartition("/")[2], origin.line) == (
+        source,
+        file,
+        line,
+    )
 
 
 def test_an_origin_names_what_was_substituted(family):
@@ -136,7 +144,12 @@ def test_limits_refuse_within_200_mb_and_little_cpu(confdir, text):
         resource.setrlimit(resource.RLIMIT_AS, (200 * 10**6,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (3, 3))
 
-    argv = [sys.executable, "-c", "import sys, milk_config; milk_config.confresolve(sys.argv[1])", confdir(text)]
+    argv = [
+        sys.executable,
+        "-c",
+        "import sys, milk_config; milk_config.confresolve(sys.argv[1])",
+        confdir(text),
+    ]
     assert "ConfigError" in subprocess.run(argv, preexec_fn=confine, capture_output=True, text=True).stderr
 
 
@@ -145,7 +158,9 @@ def test_a_chain_of_references_may_be_any_length(confdir):
     assert confresolve(confdir(text)).variables["_v0"] == 1.5
 
 
-@pytest.mark.parametrize("path", sorted(REPOSITORY.glob("examples/pipelines/*/conf.toml")), ids=lambda p: p.parent.name)
+@pytest.mark.parametrize(
+    "path", sorted(REPOSITORY.glob("examples/pipelines/*/conf.toml")), ids=lambda p: p.parent.name
+)
 def test_the_schema_accepts_the_examples_and_no_unknown_key(path):
     written = tomli.loads(path.read_text())
     jsonschema.validate(written, json_schema())

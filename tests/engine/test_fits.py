@@ -55,7 +55,10 @@ def test_scaled_values_are_those_that_astropy_reads(tmp_path, cards, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int16", "uint16", "int32"])
-@pytest.mark.parametrize(("name", "kind"), [("f.fits", fits.ImageHDU), ("f.fits.gz", fits.ImageHDU), ("f.fits.fz", fits.CompImageHDU)])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("f.fits", fits.ImageHDU), ("f.fits.gz", fits.ImageHDU), ("f.fits.fz", fits.CompImageHDU)],
+)
 def test_extensions_and_compression(tmp_path, name, kind, dtype):
     fits.HDUList([fits.PrimaryHDU(), kind(image((4, 30, 50), dtype))]).writeto(tmp_path / name)
     assert_loads_as(tmp_path / name, image((4, 30, 50), dtype))
@@ -74,7 +77,10 @@ REFUSED = {
     "cannot be read as FITS": lambda p: p.write_text("hello"),
     "cut short": lambda p: _cut(p, fits.ImageHDU(image((99, 99)))),
     "is cut short": lambda p: _cut(p, fits.CompImageHDU(image((300, 300), "int32"))),
-    "fits is cut short": lambda p: (fits.writeto(p, image((99, 99))), p.write_bytes(gzip.compress(p.read_bytes())[:-99])),
+    "fits is cut short": lambda p: (
+        fits.writeto(p, image((99, 99))),
+        p.write_bytes(gzip.compress(p.read_bytes())[:-99]),
+    ),
 }
 
 

@@ -33,7 +33,14 @@ Traps.main()
 C_TRAPS = "milk-fpsexec-test-traps"  # a C unit with these parameters, and `limitmax` before `limit`
 needs_c_traps = pytest.mark.skipif(not (HAS_MILK and shutil.which(C_TRAPS)), reason=f"needs {C_TRAPS}")
 GOOD = {
-    **{"gain": 2.0, "loop.gain": 3.0, "loopgain": 0.01, "loopON": True, "f64": 1e300, "label": "é" * 31 + ";"},
+    **{
+        "gain": 2.0,
+        "loop.gain": 3.0,
+        "loopgain": 0.01,
+        "loopON": True,
+        "f64": 1e300,
+        "label": "é" * 31 + ";",
+    },
     **{"i32": -(2**31), "u32": 2**32 - 1, "i64": -(2**63), "u64": 2**64 - 1},
     **{"procinfo.triggerdelay": 0.002, "procinfo.enabled": False},
 }
@@ -77,7 +84,9 @@ def test_values_of_a_c_unit_and_a_key_that_milk_cannot_reach(milk):
 @pytest.mark.parametrize("size", [0, 20, 3000])
 def test_a_damaged_fps_is_an_error_and_the_engine_goes_on(machine, capfd, size):
     umask = os.umask(0o027)
-    machine.pipeline(delay("a", "x", "y") + delay("b", "x", "y") + "[streams.x]\nshape=[2]\ndtype='int8'").deploy()
+    machine.pipeline(
+        delay("a", "x", "y") + delay("b", "x", "y") + "[streams.x]\nshape=[2]\ndtype='int8'"
+    ).deploy()
     engine = open_engine()
     os.truncate(engine.fps_path("demo_a"), size)
     with pytest.raises(FpsError):

@@ -47,7 +47,13 @@ def test_frames_are_counted_column_major_and_wake_each_reader(embedded):
     writer.write(numbered((2, 3), "uint8"))
     assert all(reader.wait(5) for reader in readers) and not readers[0].wait(0)
     raw = embedded.path("s").read_bytes()
-    assert (raw[:4], raw[112], raw[136], raw[264], list(raw[384:390])) == (b"2.00", 2, 1, 1, [0, 3, 1, 4, 2, 5])
+    assert (raw[:4], raw[112], raw[136], raw[264], list(raw[384:390])) == (
+        b"2.00",
+        2,
+        1,
+        1,
+        [0, 3, 1, 4, 2, 5],
+    )
     with pytest.raises(header.StreamError, match="semaphores"):
         writer.wait(0)
     with pytest.raises(header.StreamError, match="shape"):

@@ -4,7 +4,14 @@ from milk_pipes import MilkPipesError, clone, init, list_folders
 from support import Heard, contents
 
 FILES = {"common/a.toml": "", "scripts/deep/tool": "x"}
-LITTER = ("README", "data/p.toml", "scripts/__pycache__/x.pyc", "scripts/.tool.swp", "scripts/tool~", ".#a.toml")
+LITTER = (
+    "README",
+    "data/p.toml",
+    "scripts/__pycache__/x.pyc",
+    "scripts/.tool.swp",
+    "scripts/tool~",
+    ".#a.toml",
+)
 
 
 def test_clone_copies_the_conf_files_alone(confdir, tmp_path):

@@ -35,7 +35,11 @@ def test_a_hook_runs_once_in_data_and_is_tagged(confdir):
     assert not (folder / "data").exists()
     consolidate(folder)
     tag = tomli.loads((folder / "data/made.tag").read_text())
-    assert (tag["hook_id"], tag["size"], tag["content_hash"]) == ("make", 3, hashlib.sha256(b"one").hexdigest())
+    assert (tag["hook_id"], tag["size"], tag["content_hash"]) == (
+        "make",
+        3,
+        hashlib.sha256(b"one").hexdigest(),
+    )
     before = contents(folder)
     assert consolidate(folder) == []
     assert contents(folder) == before and sorted(os.listdir(folder / "data")) == ["made", "made.tag"]

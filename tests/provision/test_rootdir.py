@@ -24,7 +24,9 @@ def source(embedded):
 
 
 def drifted(rootdir):
-    return {key: tuple(status) for key, status in drift(rootdir).artifacts.items() if set(status) != {"unchanged"}}
+    return {
+        key: tuple(status) for key, status in drift(rootdir).artifacts.items() if set(status) != {"unchanged"}
+    }
 
 
 def test_init_builds_the_rootdir_with_its_provenance(source):
@@ -35,7 +37,12 @@ def test_init_builds_the_rootdir_with_its_provenance(source):
     assert rootdir == source.parent / "demo-rootdir"
     assert {"conf", "initdata", "work", "logs", "snapshots", "provenance.toml"} <= set(os.listdir(rootdir))
     record = tomli.loads((rootdir / "provenance.toml").read_text())
-    assert set(record["artifacts"]) == {"conf/conf.toml", "conf/site.toml", "conf/scripts/tool", "initdata/flat"}
+    assert set(record["artifacts"]) == {
+        "conf/conf.toml",
+        "conf/site.toml",
+        "conf/scripts/tool",
+        "initdata/flat",
+    }
     assert record["artifacts"]["initdata/flat"] == hashlib.sha256(b"one").hexdigest()
     assert (record["format"], record["confdir"], record["git_dirty"]) == (1, str(source), False)
     assert len(record["git_commit"]) >= 40
@@ -118,7 +125,11 @@ def test_a_hand_edit_is_kept_refused_or_backed_up(source):
 
 @pytest.mark.parametrize(
     ("old", "new", "why"),
-    [("loop_number = 7", "loop_number = 8", "identity"), ("0.1", '"{_gone}"', "missing key"), ("0.1", "", "TOML")],
+    [
+        ("loop_number = 7", "loop_number = 8", "identity"),
+        ("0.1", '"{_gone}"', "missing key"),
+        ("0.1", "", "TOML"),
+    ],
 )
 def test_a_refused_resync_leaves_the_rootdir_whole(source, old, new, why):
     before = contents(rootdir := init(source))

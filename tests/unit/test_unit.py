@@ -66,14 +66,18 @@ def test_a_unit_never_replaces_someone_elses_stream(machine):
 
 
 def test_the_delay_stops_after_one_frame_unless_told(machine):
-    pipeline = machine.running(INPUT + delay("a", "input", "output").replace("loopcntMax = -1", "triggertimeout = 60"))
+    pipeline = machine.running(
+        INPUT + delay("a", "input", "output").replace("loopcntMax = -1", "triggertimeout = 60")
+    )
     assert machine.heard.said("stops after one frame") and flows(pipeline)
     eventually(lambda: pipeline.state(rates=False).units["a"].run == "finished")
 
 
 def test_the_delay_queues_frames_in_mode_4(machine):
     text = delay("a", "input", "output", 0.05).replace("naive_mode = true", "")
-    assert flows(machine.running(INPUT + text.replace("triggermode = 3", "triggermode = 4, triggerdelay = 0.001")))
+    assert flows(
+        machine.running(INPUT + text.replace("triggermode = 3", "triggermode = 4, triggerdelay = 0.001"))
+    )
 
 
 def test_the_copy(machine):

@@ -1,0 +1,260 @@
+"""An edit costs only what it must."""
+
+import random
+
+import numpy as np
+import pytest
+
+from milk_pipes import ConfigError, MilkPipesError, Pipeline, drift
+from support import (
+    CHAIN,
+    INPUT,
+    calibration,
+    contents,
+    delay,
+    edit,
+    flows,
+    gain,
+    passes,
+    pids,
+    state,
+    verbs,
+    write_confdir,
+)
+
+FLAT = np.arange(12, dtype="float32").reshape(4, 3)
+
+
+@pytest.fixture
+def conf(tmp_path):
+    return tmp_path / "demo-conf"
+
+
+def append(conf, text):
+    with (conf / "conf.toml").open("a") as file:
+        file.write(text)
+
+
+def restarted(before, pipeline):
+    return [name for name, (_, run) in pids(pipeline).items() if name in before and run != before[name][1]]
+
+
+def assert_refused(machine, pipeline, match):
+    def everything():
+        values = {name: pipeline.get(name) for name in pids(pipeline)}
+        return pids(pipeline), contents(pipeline.rootdir), values, machine.read("input").tobytes()
+
+    before = everything()
+    with pytest.raises(MilkPipesError, match=f"(?s)nothing was changed.*{match}.*--restart"):
+        pipeline.apply()
+    assert everything() == before
+
+
+def test_one_gain_is_written_and_nothing_else(machine, conf):
+    pipeline = machine.running(CHAIN + gain(fps="gain = 0.5\noffset = 0.0"))
+    pipeline.set({"amp.offset": 1.0, "a.delaysec": 0.002})
+    before = pids(pipeline)
+    edit(conf, "gain = 0.5", "gain = 2.0")
+    files = contents(pipeline.rootdir)
+    planned = pipeline.apply(dry_run=True)
+    assert contents(pipeline.rootdir) == files and pipeline.get("amp.gain") == 0.5
+    assert list(map(str, planned)) == ["copy conf/conf.toml", "set amp.gain: 0.5 -> 2.0"]
+    assert pipeline.apply() == planned
+    frame, result = passes(pipeline, result="scaled")
+    assert np.allclose(result, 2 * frame + 1) and flows(pipeline)
+    assert pids(pipeline) == before
+    assert [change.key for change in pipeline.diff()] == ["a.delaysec", "amp.offset"]
+    assert pipeline.apply() == [] and pipeline.state(rates=False).drift == []
+
+
+def test_a_comment_or_an_empty_include_changes_nothing_live(machine, conf):
+    pipeline = machine.running(CHAIN)
+    before = pids(pipeline)
+    edit(conf, "loop_number = 7", 'loop_number = 7  # lucky\nincludes = ["empty.toml"]')
+    (conf / "empty.toml").touch()
+    assert verbs(pipeline.apply()) == ["copy conf/conf.toml", "copy conf/empty.toml"]
+    assert pids(pipeline) == before
+
+
+def test_an_overwritten_tuned_value_is_kept_in_a_snapshot(machine, conf):
+    pipeline = machine.running(INPUT + gain(fps="gain = 0.5"))
+    pipeline.set({"amp.gain": 0.7})
+    edit(conf, "gain = 0.5", "gain = 2.0")
+    pipeline.apply()
+    assert pipeline.get("amp.gain") == 2.0 and pipeline.snapshots()[-1].values == {"amp.gain": 0.7}
+
+
+def test_a_key_that_is_removed_goes_back_to_its_default(machine, conf):
+    pipeline = machine.running(INPUT + gain(fps="gain = 0.5"))
+    edit(conf, "gain = 0.5", "")
+    pipeline.apply()
+    assert pipeline.get("amp.gain") == 1.0
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_an_added_unit_starts_if_the_others_run(machine, conf, running):
+    pipeline = machine.pipeline(CHAIN)
+    pipeline.up() if running else pipeline.deploy()
+    before = pids(pipeline)
+    append(conf, delay("c", "output", "later"))
+    pipeline.apply()
+    assert restarted(before, pipeline) == [] and state(pipeline) == ("running" if running else "configured")
+    assert not running or flows(pipeline, result="later")
+
+
+def test_a_removed_unit_leaves_nothing(machine, conf):
+    pipeline = machine.running(CHAIN + gain())
+    before = pids(pipeline)
+    edit(conf, gain(), "")
+    assert_refused(machine, pipeline, "amp: it was removed")
+    pipeline.apply(restart=True)
+    assert pids(pipeline) == {name: before[name] for name in "ab"}
+    assert sorted(machine.sessions()) == ["demo_a", "demo_b"] and not list(machine.shm.glob("demo_amp*"))
+
+
+def test_a_changed_exec_restarts_that_unit_alone(machine, conf):
+    pipeline = machine.running(CHAIN)
+    before = pids(pipeline)
+    copy = 'exec = "milk-fpsexec-mem-streamcopy"\nfps = { in_sname = "input", out_sname = "middle" }\n'
+    copy = copy.replace(" }", ', procinfo = { loopcntMax = -1, triggermode = 3, triggersname = "input" } }')
+    edit(conf, delay("a", "input", "middle"), f"[compute_units.a]\n{copy}")
+    assert_refused(machine, pipeline, "a: its exec changed")
+    pipeline.apply(restart=True)
+    assert restarted(before, pipeline) == ["a"] and flows(pipeline)
+
+
+def test_a_changed_trigger_stream_restarts_that_unit_alone(machine, conf):
+    pipeline = machine.running(CHAIN)
+    pipeline.set({"b.delaysec": 0.002})
+    before = pids(pipeline)
+    edit(conf, 'in_name = "middle"', 'in_name = "input"')
+    assert_refused(machine, pipeline, "b: in_name takes effect only at a start")
+    planned = pipeline.apply(dry_run=True)
+    assert pipeline.apply(restart=True) == planned
+    assert restarted(before, pipeline) == ["b"] and pipeline.get("b.delaysec") == 0.002
+    pipeline.runstop("a")
+    assert flows(pipeline)
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (2, 6)])
+def test_a_changed_calibration_restarts_the_units_that_name_it(machine, conf, shape):
+    text, files = calibration(FLAT)
+    pipeline = machine.running(text + CHAIN + delay("c", "flat", "late") + delay("d", "late", "later"), files)
+    before = pids(pipeline)
+    new = -FLAT.reshape(shape)
+    (conf / "scripts/flat.fits").write_bytes(calibration(new)[1]["scripts/flat.fits"])
+    assert_refused(machine, pipeline, "c: its stream flat gets new data")
+    assert np.array_equal(machine.read("flat"), FLAT)
+    pipeline.apply(restart=True)
+    assert np.array_equal(machine.read("flat"), new)
+    assert restarted(before, pipeline) == (["c"] if shape == FLAT.shape else ["c", "d"])
+    assert flows(pipeline, "flat", "later")
+
+
+def test_a_changed_script_restarts_its_unit_and_keeps_its_tuning(machine, conf):
+    pipeline = machine.running(CHAIN + gain())
+    pipeline.set({"amp.gain": 3.0, "amp.loopON": True})
+    before = pids(pipeline)
+    edit(conf / "scripts/gain.py", "    label =", "    extra = Parameter(0)\n    label =")
+    assert_refused(machine, pipeline, "amp: its script changed")
+    pipeline.apply(restart=True)
+    assert restarted(before, pipeline) == ["amp"]
+    assert [pipeline.get(f"amp.{key}") for key in ("gain", "loopON", "extra")] == [3.0, False, 0]
+
+
+def test_new_data_never_goes_through_a_link(machine, conf):
+    machine.foreign_stream("mirror")
+    text, files = calibration(FLAT)
+    pipeline = machine.running(text + '[systemlinkage.hardware]\nflat = "mirror"', files, link="hardware")
+    (conf / "scripts/flat.fits").write_bytes(calibration(-FLAT)[1]["scripts/flat.fits"])
+    pipeline.apply(restart=True)
+    assert (machine.read("mirror") == 5).all()
+    pipeline.unlink()
+    assert np.array_equal(machine.read("flat"), -FLAT)
+
+
+def test_new_data_never_goes_into_a_stream_that_is_not_ours(machine, conf):
+    pipeline = machine.running(*calibration(FLAT))
+    machine.foreign_stream("flat")
+    (conf / "scripts/flat.fits").write_bytes(calibration(-FLAT)[1]["scripts/flat.fits"])
+    with pytest.raises(ConfigError, match="not this pipeline's"):
+        pipeline.apply(restart=True)
+    assert (machine.read("flat") == 5).all()
+
+
+def test_apply_never_closes_a_loop(machine, conf):
+    pipeline = machine.running(INPUT + gain(fps="loopON = false"))
+    edit(conf, "loopON = false", "loopON = true")
+    append(conf, gain("second", 'loopON = true\nresult = "other"'))
+    pipeline.apply()
+    assert pipeline.get("amp.loopON") is pipeline.get("second.loopON") is False
+    assert machine.heard.said("amp.loopON is a switch") and machine.heard.said("second.loopON is a switch")
+
+
+def test_a_wrong_edit_changes_nothing(machine, conf):
+    pipeline = machine.running(INPUT + gain(fps="gain = 0.5"))
+    files = contents(pipeline.rootdir)
+    edit(conf, "gain = 0.5", "gain = 2.0\ngian = 1")
+    with pytest.raises(ConfigError, match="did you mean gain") as caught:
+        pipeline.apply(restart=True)
+    assert caught.value.problems[0].file.endswith("conf.toml") and "/tmp" not in caught.value.problems[0].file
+    assert contents(pipeline.rootdir) == files and pipeline.get("amp.gain") == 0.5
+
+
+def test_on_a_cold_pipeline_apply_only_resyncs(embedded, conf):
+    pipeline = embedded.pipeline(CHAIN)
+    edit(conf, "0.001", "0.002")
+    assert verbs(pipeline.apply()) == ["copy conf/conf.toml"]
+    assert drift(pipeline.rootdir).source_changes == [] and state(pipeline) == "cold"
+
+
+def test_resync_waits_for_the_units_to_stop_and_a_start_then_uses_its_values(machine, conf):
+    pipeline = machine.running(CHAIN)
+    edit(conf, "0.001", "0.002")
+    with pytest.raises(MilkPipesError, match="is running"):
+        pipeline.resync()
+    pipeline.runstop()
+    pipeline.resync()
+    assert "the rootdir has changes that are not applied" in pipeline.state(rates=False).drift
+    pipeline.runstart()
+    assert pipeline.get("a.delaysec") == pipeline.get("b.delaysec") == 0.002
+
+
+def random_configuration(rng):
+    text, sources = INPUT.replace("[4, 3]", rng.choice(["[4, 3]", "[4, 3]", "[2, 5]"])), ["input"]
+    text += '[streams.bench]\nshape = "{streams.input.shape}"\ndtype = "float32"\n'
+    text += '[streams.spare]\nshape = "{streams.input.shape}"\ndtype = "float32"\n'
+    text += f'[systemlinkage.sim]\ninput = "{rng.choice(["bench", "spare"])}"\n'
+    for name in sorted(rng.sample("abcd", rng.randint(1, 3))):
+        source, more = rng.choice(sources), rng.choice(["", "", "", "env.X = 1"])
+        if rng.random() < 0.5:
+            text += delay(name, source, f"{name}_out", rng.choice([0.001, 0.002]), more)
+        else:
+            values = rng.sample(["gain = 0.5", "size = 4", "label = 'x'"], rng.randint(0, 3))
+            text += gain(name, "\n".join([f"source = '{source}'", f"result = '{name}_out'", *values]), more)
+            text += f"[modes.sim.{name}]\noffset = {rng.choice([1.0, 2.0])}\n" * (rng.random() < 0.5)
+        sources.append(f"{name}_out")
+    return text
+
+
+def outcome(machine, pipeline):
+    found = pipeline.state(rates=False)
+    values = {
+        name: {k: v for k, v in pipeline.get(name).items() if not k.startswith(("status.", "out.", "conf."))}
+        for name in found.units
+    }
+    shapes = {name: passes(pipeline, result=f"{name}_out")[1].shape for name in found.units}
+    links = {name: stream.remote for name, stream in found.streams.items() if stream.remote}
+    return found.state, found.links, values, links, shapes, sorted(machine.sessions())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_apply_ends_where_a_fresh_up_would(machine, conf, seed):
+    rng = random.Random(seed)
+    link = rng.choice(["sim", None])
+    pipeline = machine.running(random_configuration(rng), link=link)
+    write_confdir(conf, random_configuration(rng))
+    pipeline.apply(restart=True)
+    applied = outcome(machine, pipeline)
+    pipeline.nuke()
+    assert outcome(machine, Pipeline.up_from(conf, link)) == applied

@@ -1,0 +1,85 @@
+import pytest
+
+from milk_pipes import ConfigError, MilkPipesError, run_plan
+from support import CHAIN, GAIN_UNIT, INPUT, gain, pids, state, verbs
+
+TASKS = """
+def note(pipeline, *units):
+    pipeline.set({"a.delaysec": 0.25})
+    (pipeline.rootdir / "work/note").write_text(" ".join(units))
+
+def stumble(pipeline):
+    raise ValueError("the shutter is closed")
+"""
+
+
+def with_plan(machine, plan):
+    return machine.running(f"{CHAIN}[plans.mine]\n{plan}", {"scripts/plans.py": TASKS})
+
+
+def test_steps_run_in_order_on_the_units_they_name(machine):
+    pipeline = with_plan(machine, 'steps = ["RunStop[b]", "note[a, b]", "RunStart[b]"]')
+    before = pids(pipeline)
+    assert verbs(run_plan(pipeline, "mine")) == ["stop b", "run note", "start b"]
+    assert (pipeline.rootdir / "work/note").read_text() == "a b" and pipeline.get("a.delaysec") == 0.25
+    assert pids(pipeline)["a"] == before["a"] and state(pipeline) == "running"
+
+
+@pytest.mark.parametrize(("on_failure", "left"), [("abort", "running"), ("best_effort", "configured")])
+def test_on_failure(embedded, on_failure, left):
+    pipeline = with_plan(embedded, f'steps = ["stumble", "RunStop"]\non_failure = "{on_failure}"')
+    with pytest.raises(MilkPipesError, match=r"stumble failed: .*shutter is closed \(scripts/plans.py:7\)"):
+        pipeline.run_plan("mine")
+    assert state(pipeline) == left
+
+
+def test_an_unknown_task_is_refused_before_the_first_step(embedded):
+    pipeline = with_plan(embedded, 'steps = ["RunStop", "note"]')
+    (pipeline.rootdir / "conf/scripts/plans.py").write_text(TASKS.replace("def note", "def notes"))
+    with pytest.raises(ConfigError, match="did you mean notes"):
+        pipeline.run_plan("mine")
+    assert state(pipeline) == "running"
+
+
+def test_an_unknown_unit_is_refused_before_the_first_step(embedded):
+    with pytest.raises(ConfigError, match=r"plans\.mine\.steps\[1\].*no unit"):
+        with_plan(embedded, 'steps = ["RunStop", "RunStart[z]"]')
+    pipeline = embedded.running(CHAIN)
+    with pytest.raises(MilkPipesError, match="no unit"):
+        pipeline.runstop("a", "z")
+    assert state(pipeline) == "running"
+
+
+def test_a_plan_refuses_a_state_that_it_does_not_accept(embedded):
+    pipeline = embedded.pipeline(CHAIN + '[plans.mine]\nsteps = ["RunStop"]')
+    with pytest.raises(MilkPipesError, match=r"is cold.*deploy"):
+        pipeline.run_plan("mine")
+
+
+def test_a_list_restricts_the_plans_but_stopping_is_always_allowed(embedded):
+    pipeline = embedded.running('plans = ["deploy", "runstart"]\n' + CHAIN)
+    assert list(pipeline.plans()) == ["deploy", "runstart", "runstop"]
+    with pytest.raises(MilkPipesError, match="teardown is not allowed"):
+        pipeline.teardown()
+    pipeline.runstop()
+    assert state(pipeline) == "configured"
+
+
+def test_a_plan_replaces_a_built_in_one(embedded):
+    pipeline = embedded.running(CHAIN + '[plans.runstart]\nsteps = ["RunStart[a]"]')
+    assert [name for name, (_, run) in pids(pipeline).items() if run] == ["a"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_waiting_for_a_unit_that_ends_by_itself(machine, fails):
+    unit = GAIN_UNIT.replace("self.frames += 1", f"self.frames += 1; assert not {fails} or self.frames < 30")
+    fps = "procinfo = { triggermode = 4, triggerdelay = 0.01, loopcntMax = 40 }"
+    text = INPUT + gain(fps=fps, more="autostart = false")
+    text += '[plans.measure]\nsteps = ["RunStart[amp]", "WaitRunEnd[amp]"]'
+    pipeline = machine.running(text, {"scripts/gain.py": unit})
+    if fails:
+        with pytest.raises(MilkPipesError, match=r"(?s)amp .*status 1.*AssertionError"):
+            pipeline.run_plan("measure")
+    else:
+        pipeline.run_plan("measure")
+    assert pipeline.get("amp.status.frames") == (30 if fails else 40)
