@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from milk_config import Config, ConfigError, MilkPipesError, confresolve
 from milk_config.errors import unknown
-from milk_config.layout import INCOMING, StrPath, is_confdir, is_rootdir, read_provenance, rootdir_part
-from milk_config.schema import NAME
+from milk_config.layout import INCOMING, StrPath, is_rootdir, read_provenance
 from milk_pipes.engine.ledger import Ledger
 from milk_pipes.engine.params import Value
 from milk_pipes.operate import logs, snapshots, tuning
-from milk_pipes.operate.claim import all_claims, read_claim
+from milk_pipes.operate.locating import locate
 from milk_pipes.operate.session import Session
-from milk_pipes.operate.site import Site, machine_shm_dir
+from milk_pipes.operate.site import Site
 from milk_pipes.operate.states import require
 from milk_pipes.system import files
 from milk_pipes.system.listener import QUIET, Action, Listener
@@ -37,7 +36,7 @@ class Pipeline:
     """
 
     def __init__(self, where: StrPath = ".", *, listener: Listener = QUIET) -> None:
-        self.name, self.rootdir = _locate(where)
+        self.name, self.rootdir = locate(where)
         self.listener = listener
         self._site = Site(self.name, self.rootdir)
         self._held = threading.local()  # a plan's Python task calls back in, under the plan's lock
@@ -63,9 +62,8 @@ class Pipeline:
         try:
             pipeline.up(link)
         except ConfigError:
-            if is_new and not any(
-                (rootdir / "logs").iterdir()
-            ):  # refused whole: the mended confdir starts afresh
+            untouched = is_new and not os.listdir(rootdir / "logs")
+            if untouched:  # refused whole: the mended confdir starts afresh
                 files.discard(rootdir)
             raise
         return pipeline
@@ -310,47 +308,6 @@ class Pipeline:
 def _require_linkage(config: Config, mode: str | None) -> None:
     if mode is not None and mode not in config.systemlinkage:
         raise MilkPipesError(unknown("linkage", mode, config.systemlinkage))
-
-
-def _locate(where: StrPath) -> tuple[str, Path]:
-    text = os.fspath(where)
-    for path in (text, f"{text}-rootdir"):
-        if is_rootdir(path):
-            return _name_of(Path(path).resolve()), Path(path).resolve()
-    shm_dir = machine_shm_dir()
-    if NAME.holds(text) and (claim := read_claim(shm_dir, text)):
-        return text, claim.rootdir or Path(f"{text}-rootdir").resolve()
-    claims = all_claims(shm_dir)
-    if gone := next((claim for claim in claims if claim.rootdir == Path(text).resolve()), None):
-        return gone.name, Path(text).resolve()
-    if is_confdir(text):
-        raise MilkPipesError(
-            f"{text} is a confdir; `milk-pipes up` runs one, and -p takes its rootdir or its name"
-        )
-    names = [
-        *(claim.name for claim in claims),
-        *(p.name.removesuffix("-rootdir") for p in Path().glob("*-rootdir")),
-    ]
-    choices = f": {', '.join(dict.fromkeys(names))}" if names else ""
-    if text == ".":
-        raise MilkPipesError(f"this folder is not a rootdir; name a pipeline with -p{choices}")
-    raise MilkPipesError(
-        f"{text} is not a rootdir, and there is {unknown('pipeline', text, dict.fromkeys(names))}"
-    )
-
-
-def _name_of(rootdir: Path) -> str:
-    try:
-        name: str = read_provenance(rootdir)["name"]
-        if not NAME.holds(name):
-            raise MilkPipesError(
-                f"{rootdir_part(rootdir, 'provenance.toml')} is damaged: {name!r} is no name"
-            )
-    except MilkPipesError:  # it can still be torn down
-        if not (claims := [claim for claim in all_claims(machine_shm_dir()) if claim.rootdir == rootdir]):
-            raise
-        return claims[0].name
-    return name
 
 
 def run_plan(pipeline: Pipeline | StrPath, name: str) -> list[Action]:

@@ -82,10 +82,14 @@ def test_the_ao_loop_closes_opens_and_measures_its_response(machine):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_runs_its_example(embedded, source):
     """The dependencies are borrowed from this environment, so that no index is needed."""
-    tracked = subprocess.run(["git", "ls-files", "-z"], cwd=REPOSITORY, capture_output=True).stdout
+    tracked = subprocess.run(
+        ["git", "ls-files", "-zco", "--exclude-standard"], cwd=REPOSITORY, capture_output=True
+    ).stdout
     if not tracked:
         pytest.skip("needs a git checkout")
-    embedded.run("rsync", "-0", "--files-from=-", "--ignore-missing-args", REPOSITORY, "copy", input=tracked.decode())
+    embedded.run(
+        "rsync", "-0", "--files-from=-", "--ignore-missing-args", REPOSITORY, "copy", input=tracked.decode()
+    )
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
     if source == "wheel":

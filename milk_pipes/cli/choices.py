@@ -1,12 +1,15 @@
 """Which pipeline a command is for, and the names that shell completion offers from it."""
 
 from collections.abc import Callable, Iterable
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import click
 
 import milk_pipes
-from milk_pipes.cli.program import completing
+from milk_pipes.cli.program import completing, json_option
+from milk_pipes.cli.terminal import Printer
 
 
 def _pipelines(_: click.Context) -> Iterable[str]:
@@ -23,6 +26,20 @@ pipeline_option = click.option(
     shell_complete=completing(_pipelines),
     help="A rootdir or a short name; by default the current folder.",
 )
+
+
+def acting(function: Callable[..., None]) -> Callable[..., None]:
+    """A command that is given its pipeline, and prints what it does as it goes."""
+
+    @pipeline_option
+    @json_option
+    @wraps(function)
+    def command(where: str, as_json: bool, **options: Any) -> None:
+        printer = Printer(as_json)
+        function(milk_pipes.Pipeline(where, listener=printer), **options)
+        printer.finish(options.get("dry_run", False))
+
+    return command
 
 
 def offering(names: "Callable[[milk_pipes.Pipeline], Iterable[str]]") -> Callable[..., list[str]]:

@@ -35,6 +35,7 @@ class Ledger:
         self.folder = shm_dir / STATE_FOLDER / pipeline
         self._path = self.folder / "streams.json"
         record = files.read_json(self._path) or {}
+        self.recorded = bool(record)
         self._streams: dict[str, list[list[int]]] = record.get("streams", {})
         self.links: dict[str, str] = record.get("links", {})
 
@@ -70,3 +71,4 @@ class Ledger:
     def save(self) -> None:
         self.make_folder()
         files.write_atomic(self._path, json.dumps({"streams": self._streams, "links": self.links}))
+        self.recorded = True

@@ -1,7 +1,7 @@
 """Changes to parameter blocks, and to our record of them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -84,6 +84,13 @@ def record(session: Session, changes: Sequence[Change]) -> None:
     session.save()
 
 
+def _leftovers(shm_dir: Path, fps_name: str) -> Iterator[Path]:
+    """What milk leaves of a unit beside its FPS: a folder, and a file for each run."""
+    yield Path(os.environ.get("MILK_UNIT_DIR") or shm_dir, f"{fps_name}.fps.d")
+    for folder in {shm_dir, Path(os.environ.get("MILK_PROC_DIR") or shm_dir)}:
+        yield from folder.glob(f"proc.{fps_name}.*.shm")
+
+
 def destroy(session: Session, changes: Sequence[Change]) -> None:
     live, names = session.live, [change.subject for change in changes]
     busy = [name for name in names if live.units[name].conf.process or live.units[name].run.process]
@@ -91,8 +98,8 @@ def destroy(session: Session, changes: Sequence[Change]) -> None:
     for name in names:
         if name not in busy:
             fps_name = session.site.fps_name(name)
-            live.engine.fps_path(fps_name).unlink(missing_ok=True)
-            files.remove(Path(os.environ.get("MILK_UNIT_DIR") or session.site.shm_dir, f"{fps_name}.fps.d"))
+            for path in (*_leftovers(session.site.shm_dir, fps_name), live.engine.fps_path(fps_name)):
+                files.remove(path)
     if busy:
         raise MilkPipesError(f"the FPS of {', '.join(busy)} is kept: its processes are still alive")
 

@@ -32,6 +32,7 @@ class Session:
         self.closing = False  # on the way to cold, where a record that cannot be written stops nothing
         self.carried: dict[str, Value] = {}  # tuned values that outlast the FPS that held them
         self.sizes: dict[str, str] = {}  # of the FITS sources that check has opened, by stream
+        self._saved: dict[str, Value] = {}  # `Applied.saved`, for when that cannot be recorded
         self.look()
 
     @classmethod
@@ -54,8 +55,16 @@ class Session:
         return session
 
     def look(self) -> Live:
-        self.live = Live(self.site, self._unit_names, self.ledger)
-        return self.live
+        self.live = live = Live(self.site, self._unit_names, self.ledger)
+        # The claim and the ledger both tell the links, so either makes up for the loss of the other.
+        if not self.ledger.recorded:
+            self.ledger.links |= dict(live.applied.links.items() & live.links.items())
+        elif not live.applied.units and live.our_links and (config := self.config_if_any()):
+            linked = live.our_links.items()
+            live.applied.modes = [
+                m for m, own in config.systemlinkage.items() if own and own.items() <= linked
+            ]
+        return live
 
     @cached_property
     def config(self) -> Config:
@@ -106,7 +115,9 @@ class Session:
     def tuned(self) -> dict[str, Value]:
         configured = None
         if not self.live.applied.units and (config := self.config_if_any()):  # the claim is damaged or gone
-            configured = {name: unit.fps for name, unit in config.compute_units.items()}
+            configured = {
+                name: config.fps_values(name, self.live.applied.modes) for name in config.compute_units
+            }
         return {difference.key: difference.live for difference in differences(self.live, configured)}
 
     def keep_tuned(self, at_risk: Iterable[str]) -> None:
@@ -114,7 +125,8 @@ class Session:
         names, applied = set(at_risk), self.live.applied
         tuned = self.tuned() if names and not self.dry_run else {}
         lost = [key for key in tuned if key in names or key.partition(".")[0] in names]
-        if all(key in applied.saved and repr(applied.saved[key]) == repr(tuned[key]) for key in lost):
+        saved = self._saved or applied.saved
+        if all(repr(saved.get(key)) == repr(tuned[key]) for key in lost):
             return
         count = f"{len(tuned)} tuned value{'s' * (len(tuned) > 1)}"
         for folder in (self.site.rootdir / "snapshots", self.ledger.folder / "snapshots"):
@@ -129,7 +141,7 @@ class Session:
             if not self.closing:
                 raise MilkPipesError(f"there is no room for a snapshot of {count}, so nothing is overwritten")
             self.listener.warning(f"there is no room for a snapshot, so note these {count}:{listing}")
-        applied.saved = tuned
+        self._saved = applied.saved = tuned
         self.save()
 
     def tell(self, actions: Sequence[Action]) -> None:

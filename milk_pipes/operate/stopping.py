@@ -5,7 +5,6 @@ import signal
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 from milk_config import MilkPipesError
 from milk_pipes.operate.compare import Change
@@ -136,10 +135,5 @@ def release(session: Session, _: Sequence[Change]) -> None:
         name for name, unit in live.units.items() if unit.has_block or unit.conf.process or unit.run.process
     ]:
         raise MilkPipesError(f"the claim is kept, since {', '.join(left)} still has an FPS or a process")
-    folders = {site.shm_dir, Path(os.environ.get("MILK_PROC_DIR") or site.shm_dir)}
-    ours = {site.fps_name(name) for name in live.units}
-    for path in (path for folder in folders for path in folder.glob(f"proc.{site.name}_*.shm")):
-        if path.name.split(".")[1] in ours:  # milk leaves one for each run
-            path.unlink(missing_ok=True)
     files.discard(site.rundir)
     session.save_ledger()  # again, in case shared memory was full until now

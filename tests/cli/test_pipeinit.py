@@ -39,7 +39,10 @@ def test_the_json_that_scripts_rely_on(embedded):
     assert ask("check", confdir)["ok"] is True
     assert ask("consolidate", confdir)["actions"][0]["subject"] == "flat"
     rootdir = ask("init", confdir)["rootdir"]
-    assert ask("drift", rootdir)["artifacts"]["initdata/flat.fits"] == {"source": "unchanged", "local": "unchanged"}
+    assert ask("drift", rootdir)["artifacts"]["initdata/flat.fits"] == {
+        "source": "unchanged",
+        "local": "unchanged",
+    }
     assert ask("resync", rootdir) == {"actions": [], "changes": []}
     assert [folder["kind"] for folder in ask("list")["folders"]] == ["confdir", "rootdir"]
     assert "compute_units" in ask("schema")["properties"]

@@ -16,7 +16,11 @@ def test_a_night(machine):
     assert f"{machine.engine} engine" in up and "input: 4x3 float32" in up
     assert run("link").startswith("sim (applied)\n")
     assert "0.1 -> 0.5" in run("set", "amp.gain=.5", "amp.loopON=on", "amp.label=1.10")
-    assert [run("get", f"amp.{key}") for key in ("gain", "loopON", "label")] == ["0.5\n", "true\n", '"1.10"\n']
+    assert [run("get", f"amp.{key}") for key in ("gain", "loopON", "label")] == [
+        "0.5\n",
+        "true\n",
+        '"1.10"\n',
+    ]
     assert "did you mean gain?" in run("set", "amp.gian=1", status=1)
     assert ["amp.gain", "0.1", "0.5"] in [line.split() for line in run("diff").splitlines()]
     kill(machine.json("milk-pipes", "state", "--no-rates", "-p", "demo")["units"]["amp"]["run_pid"])
@@ -48,7 +52,12 @@ def test_the_json_that_scripts_rely_on(machine):
     assert ask("link", "sim")["actions"] == [{"verb": "link", "subject": "spare", "detail": "-> input"}]
     ask("runstart", "a")
     found = ask("state")
-    assert [found[key] for key in ("name", "state", "engine", "links")] == ["demo", "mixed", machine.engine, ["sim"]]
+    assert [found[key] for key in ("name", "state", "engine", "links")] == [
+        "demo",
+        "mixed",
+        machine.engine,
+        ["sim"],
+    ]
     assert found["units"]["a"]["run_pid"] > 0 < found["units"]["b"]["conf_pid"]
     assert found["units"]["b"]["run_pid"] is None
     assert (found["streams"]["input"]["count"], found["streams"]["input"]["rate_hz"]) == (0, 0)
@@ -62,7 +71,9 @@ def test_the_json_that_scripts_rely_on(machine):
     assert [found["name"] for found in machine.json("milk-pipes", "list")["pipelines"]] == ["demo"]
 
 
-@pytest.mark.parametrize("typed", ["amp.gain", "=1", "amp=1", "amp.gain=", "amp.gain=[1]", "amp.size=1e3", "amp.loopON=2"])
+@pytest.mark.parametrize(
+    "typed", ["amp.gain", "=1", "amp=1", "amp.gain=", "amp.gain=[1]", "amp.size=1e3", "amp.loopON=2"]
+)
 def test_a_wrong_assignment(embedded, typed):
     embedded.pipeline(NIGHT).deploy()
     assert "a fault in" not in embedded.run("milk-pipes", "set", typed, "-p", "demo", status=1).stderr
@@ -80,4 +91,7 @@ def test_watching_and_attaching_on_a_terminal_of_80_columns(embedded):
     terminal.shows("Interrupted")
     terminal.type("clear; milk-pipes attach amp -p demo", "Enter")
     assert "gain is ready" in terminal.shows("[demo_amp]")
-    assert "needs a terminal" in embedded.run("milk-pipes", "attach", "amp", "-p", "demo", input="", status=1).stderr
+    assert (
+        "needs a terminal"
+        in embedded.run("milk-pipes", "attach", "amp", "-p", "demo", input="", status=1).stderr
+    )

@@ -67,7 +67,9 @@ def test_a_reader_that_leaves_does_not_cut_a_command_short(embedded):
     assert embedded.json("milk-pipes", "state", "--no-rates", "-p", "demo")["state"] == "running"
 
 
-@pytest.mark.parametrize("argv", [["milk-pipeinit", "resolve", "demo-conf"], [sys.executable, "-c", "import milk_config"]])
+@pytest.mark.parametrize(
+    "argv", [["milk-pipeinit", "resolve", "demo-conf"], [sys.executable, "-c", "import milk_config"]]
+)
 def test_resolving_loads_nothing_heavy(embedded, argv):
     embedded.confdir(CHAIN)
     log = embedded.run(*argv, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr

@@ -35,14 +35,12 @@ def configuration(dice):
         for name in dice.sample("abcde", dice.randrange(1, 5))
     }
     return {
-        **{
-            "long_name": "demo",
-            "name": "demo",
-            "loop_number": 7,
-            "_a": escape(noise(dice)),
-            "_b": "{_n}",
-            "_n": 3,
-        },
+        "long_name": "demo",
+        "name": "demo",
+        "loop_number": 7,
+        "_a": escape(noise(dice)),
+        "_b": "{_n}",
+        "_n": 3,
         "defaults": {"exec": "x", "fps": parameters(dice)},
         "templates": {"t": {"fps": parameters(dice), "autostart": False}},
         "compute_units": units,

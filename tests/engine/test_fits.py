@@ -94,7 +94,10 @@ def test_what_milk_cannot_hold_is_refused_by_name(tmp_path, why):
 
 def test_a_refusal_comes_before_anything_changes(machine):
     text = """
-    hooks = [{ id = "a", type = "fetch", source = "a", product = "a" }, { id = "b", type = "fetch", source = "b", product = "b" }]
+    hooks = [
+        { id = "a", type = "fetch", source = "a", product = "a" },
+        { id = "b", type = "fetch", source = "b", product = "b" },
+    ]
     dataloads = [{ source = "a", target = "good" }, { source = "b", target = "bad" }]
     """
     fits.writeto(machine.confdir(text, {"b": ""}) / "a", image((2, 3)))

@@ -33,16 +33,18 @@ Traps.main()
 C_TRAPS = "milk-fpsexec-test-traps"  # a C unit with these parameters, and `limitmax` before `limit`
 needs_c_traps = pytest.mark.skipif(not (HAS_MILK and shutil.which(C_TRAPS)), reason=f"needs {C_TRAPS}")
 GOOD = {
-    **{
-        "gain": 2.0,
-        "loop.gain": 3.0,
-        "loopgain": 0.01,
-        "loopON": True,
-        "f64": 1e300,
-        "label": "é" * 31 + ";",
-    },
-    **{"i32": -(2**31), "u32": 2**32 - 1, "i64": -(2**63), "u64": 2**64 - 1},
-    **{"procinfo.triggerdelay": 0.002, "procinfo.enabled": False},
+    "gain": 2.0,
+    "loop.gain": 3.0,
+    "loopgain": 0.01,
+    "loopON": True,
+    "f64": 1e300,
+    "label": "é" * 31 + ";",
+    "i32": -(2**31),
+    "u32": 2**32 - 1,
+    "i64": -(2**63),
+    "u64": 2**64 - 1,
+    "procinfo.triggerdelay": 0.002,
+    "procinfo.enabled": False,
 }
 BAD = [
     *(("gain", value) for value in (1e60, 1e-60, float("nan"), True, "1")),

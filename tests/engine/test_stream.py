@@ -22,11 +22,16 @@ for name, (shape, dtype) in {CASES}.items():
     ours.set_data(frame + 1)
     SHM("theirs_" + name, frame, symcode=0).close()
 """
+MAKE = """
+import sys, numpy
+from pyMilk.interfacing.shm import SHM
+SHM(sys.argv[1], numpy.zeros((3, 5), "float32"), symcode=0)
+"""
 ECHO = """
 import sys
 from pyMilk.interfacing.shm import SHM
 ping, pong = (SHM(name, symcode=0) for name in sys.argv[1:])
-pong.set_data(pong.get_data())
+pong.set_data(ping.get_data(check=True, timeout=0.001))
 pong.set_data(ping.get_data(check=True, timeout=20, checkSemAndFlush=False) * 2)
 """
 
@@ -78,8 +83,7 @@ def test_pymilk_and_we_wake_each_other(milk, maker):
         if maker == "ours":
             create(milk, name, (3, 5), "float32")
         else:
-            make = f"import numpy; from pyMilk.interfacing.shm import SHM; SHM('{name}', numpy.zeros((3, 5), 'f4'), symcode=0)"
-            milk.run(sys.executable, "-c", make)
+            milk.run(sys.executable, "-c", MAKE, name)
     ping, pong = Stream(milk.path("ping")), Stream(milk.path("pong"))
     pong.subscribe()
     with subprocess.Popen([sys.executable, "-c", ECHO, "ping", "pong"]):

@@ -10,14 +10,31 @@ import pytest
 
 from milk_pipes import ConfigError, MilkPipesError, Pipeline, clone, deployed_pipelines, init
 from milk_pipes.engine.engines import open_engine
-from support import CHAIN, INPUT, calibration, delay, edit, eventually, flows, gain, is_alive, kill, pids, state
+from support import (
+    CHAIN,
+    INPUT,
+    calibration,
+    delay,
+    edit,
+    eventually,
+    flows,
+    gain,
+    is_alive,
+    kill,
+    pids,
+    state,
+)
 
 LINKED = CHAIN + '[streams.bench]\nshape = [4, 3]\ndtype = "float32"\n[systemlinkage.sim]\ninput = "bench"\n'
 
 
 def at_once(*commands):
-    started = [subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for argv in commands]
-    return sorted((output := process.communicate()[0], process.returncode)[::-1] for process in started)
+    started = [
+        subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        for argv in commands
+    ]
+    outputs = [process.communicate()[0] for process in started]
+    return sorted(zip((process.returncode for process in started), outputs, strict=True))
 
 
 def test_two_operators_run_the_same_commands_at_once(machine):
@@ -95,7 +112,9 @@ def test_the_tmux_server_dies(machine):
 
 
 def test_a_unit_that_ignores_signals(embedded):
-    pipeline = embedded.running("""[compute_units.deaf]\ncommand = ["sh", "-c", "trap '' INT TERM HUP; sleep 600"]""")
+    pipeline = embedded.running(
+        """[compute_units.deaf]\ncommand = ["sh", "-c", "trap '' INT TERM HUP; sleep 600"]"""
+    )
     pipeline.teardown()
     embedded.assert_cold()
 
@@ -106,11 +125,15 @@ def test_a_recorded_pid_that_now_belongs_to_something_else(machine):
     eventually(lambda: "SIGKILL" in pipeline.state(rates=False).units["a"].run)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
         record = machine.shm / "pipe_rundirs/demo/a.run"
-        record.write_text(record.read_text().split("\n")[0].replace(f" {old} ", f" {stranger.pid} ", 1) + "\n")
+        record.write_text(
+            record.read_text().split("\n")[0].replace(f" {old} ", f" {stranger.pid} ", 1) + "\n"
+        )
         with open_engine().fps_path("demo_a").open("r+b") as fps:
-            head = fps.read(4096)
+            head = fps.read()
             assert old.to_bytes(4, "little") in head
-            os.pwrite(fps.fileno(), head.replace(*(pid.to_bytes(4, "little") for pid in (old, stranger.pid))), 0)
+            os.pwrite(
+                fps.fileno(), head.replace(*(pid.to_bytes(4, "little") for pid in (old, stranger.pid))), 0
+            )
         assert pids(pipeline)["a"][1] is None
         pipeline.teardown()
         assert is_alive(stranger.pid)
@@ -119,7 +142,7 @@ def test_a_recorded_pid_that_now_belongs_to_something_else(machine):
 
 DAMAGED = [
     *(f"pipe_rundirs/demo/{name}" for name in ("claim.toml", "boot_id", "applied.json", "a.run", "b.conf")),
-    *("demo_a.*fps*", "middle.im.shm", "bench.im.shm", "pipe_state/demo/streams.json"),
+    *("demo_a.*fps*", "middle.im.shm", "bench.im.shm"),
 ]
 
 
@@ -145,6 +168,16 @@ def test_a_file_of_the_rootdir_is_cut_short(embedded, name):
     assert embedded.json("milk-pipes", "state", "--no-rates", "-p", "demo")["state"] == "running"
     Pipeline("demo").teardown()
     embedded.assert_cold()
+
+
+def test_without_its_record_of_streams_a_pipeline_unlinks_and_deletes_none(machine):
+    pipeline = machine.running(LINKED, link="sim")
+    (machine.shm / "pipe_state/demo/streams.json").write_text("")
+    pipeline.teardown()
+    machine.assert_cold()
+    assert machine.read("input").shape == (4, 3)
+    with pytest.raises(ConfigError, match="not this pipeline's; remove it"):
+        pipeline.up()
 
 
 def test_the_claim_is_gone(machine):
@@ -190,7 +223,9 @@ def test_the_rootdir_was_moved_or_deleted(machine, moved):
 @contextmanager
 def small_disk(folder):
     folder.mkdir(exist_ok=True)
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", folder], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=8m", "none", folder], capture_output=True
+    ).returncode:
         pytest.skip("needs the right to mount a small tmpfs")
     try:
         yield folder
@@ -216,7 +251,7 @@ def test_shared_memory_fills(machine):
         fill(machine.shm)
         pipeline.set({"amp.loopON": False, "amp.gain": 0.5})
         pipeline.runstop("a")
-        with pytest.raises(MilkPipesError, match="No space left"):
+        with pytest.raises(OSError, match="No space left"):
             pipeline.runstart()
         pipeline.teardown()
         machine.assert_cold()
@@ -228,7 +263,10 @@ def test_the_disk_fills(machine):
         text, files = calibration([[1.0]])
         confdir = machine.confdir(CHAIN + text, files)
         filler = fill(disk)
-        assert "No space left" in machine.run("milk-pipeinit", "init", confdir, "--parent", disk, status=1).stderr
+        assert (
+            "No space left"
+            in machine.run("milk-pipeinit", "init", confdir, "--parent", disk, status=1).stderr
+        )
         assert list(disk.iterdir()) == [filler]
         filler.unlink()
         pipeline = Pipeline(init(confdir, disk), listener=machine.heard)

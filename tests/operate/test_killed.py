@@ -100,7 +100,10 @@ class Night:
         if self.rootdir.exists():
             Pipeline(self.rootdir).nuke()
         self.machine.assert_cold()
-        assert sorted(path.name for path in self.machine.shm.glob("*.im.shm")) == ["camera.im.shm", "mirror.im.shm"]
+        assert sorted(path.name for path in self.machine.shm.glob("*.im.shm")) == [
+            "camera.im.shm",
+            "mirror.im.shm",
+        ]
         assert (self.machine.read("camera") == 5).all() and (self.machine.read("mirror") == 5).all()
         shutil.rmtree(self.confdir)
 

@@ -212,7 +212,7 @@ def test_milks_own_runstop_and_runstart_still_work(milk):
 
 
 def test_a_log_is_capped_and_keeps_its_end(embedded):
-    chatter = "import time\nfor n in range(150_000): print(n, 'x' * 90)\nprint('the end', flush=True)\ntime.sleep(600)"
+    chatter = "for n in range(150_000): print(n, 'x' * 90)\nprint('the end')\ninput()"
     pipeline = embedded.running(command(["scripts/chatter.py"]), {"scripts/chatter.py": chatter})
     eventually(lambda: pipeline.state(rates=False).units["server"].last_output == "the end", 60)
     assert sum(path.stat().st_size for path in pipeline.rootdir.glob("logs/server.*")) < 2.6 * logs.MAX_BYTES

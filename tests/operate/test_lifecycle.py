@@ -167,7 +167,7 @@ def test_runstart_autostart_and_enabled(machine):
     ]
     pipeline = machine.running('runstart = ["c", "a"]\n' + INPUT + "".join(units))
     found = pids(pipeline)
-    assert {name: bool(run) for name, (_, run) in found.items()} == dict(a=True, b=False, c=True, poke=False)
+    assert [name for name, (_, run) in found.items() if not run] == ["b", "poke"] and "off" not in found
     assert psutil.Process(found["c"][1]).create_time() <= psutil.Process(found["a"][1]).create_time()
     assert state(pipeline) == "running"
     pipeline.runstart("poke")

@@ -17,7 +17,8 @@ command = ["sh", "../scripts/make.sh"]
 inputs = ["calib.txt"]
 product = "made"
 """
-THEN = '[[hooks]]\nid = "then"\ntype = "command"\ncommand = ["cp", "made", "copy"]\ninputs = ["made"]\nproduct = "copy"\n'
+THEN = '[[hooks]]\nid = "then"\ntype = "command"\ncommand = ["cp", "made", "copy"]\n'
+THEN += 'inputs = ["made"]\nproduct = "copy"\n'
 FILES = {"scripts/make.sh": "cat ../calib.txt > made", "scripts/other.sh": "", "calib.txt": "one"}
 
 

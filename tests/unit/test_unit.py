@@ -49,8 +49,8 @@ def test_rtprio_is_taken_or_said_to_be_refused(machine):
 @pytest.mark.parametrize(("mode", "needs_frames"), [(0, False), (1, True), (3, True), (4, False), (5, False)])
 def test_trigger_modes_and_loopcntmax(machine, mode, needs_frames):
     timeout = 60 if needs_frames else 0.01
-    procinfo = f"procinfo = {{ triggermode = {mode}, loopcntMax = 3, triggerdelay = 0.01, triggertimeout = {timeout} }}"
-    pipeline = machine.running(INPUT + gain(fps=procinfo))
+    procinfo = f"triggermode = {mode}, loopcntMax = 3, triggerdelay = 0.01, triggertimeout = {timeout}"
+    pipeline = machine.running(INPUT + gain(fps=f"procinfo = {{ {procinfo} }}"))
     for count in range(3 * needs_frames):
         eventually(lambda count=count: pipeline.get("amp.status.frames") == count)
         passes(pipeline, result="scaled")

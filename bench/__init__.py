@@ -1,0 +1,1 @@
+"""milk-pipes timed beside its peers. scripts/bench runs it."""

@@ -1,0 +1,71 @@
+"""One hop through a Python unit, beside a plain pyMilk loop: two of each pass a frame round a ring."""
+
+import statistics
+import sys
+import time
+from contextlib import ExitStack
+from importlib.util import find_spec
+from subprocess import DEVNULL, PIPE, Popen
+
+from bench.inputs import confdir
+from bench.measure import ENGINE, Result, row
+from milk_pipes import Pipeline
+
+UNIT = """
+from milk_pipes.unit import Output, Trigger, Unit
+
+class Copy(Unit):
+    source, result = Trigger(), Output()
+
+    def step(self):
+        self.result.write(self.source.data)
+
+Copy.main()
+"""
+PYMILK_LOOP = """
+import sys
+from pyMilk.interfacing.shm import SHM
+source, result = (SHM(name, symcode=0) for name in sys.argv[1:])
+source.get_data(check=True, timeout=0.001)
+print(flush=True)
+while True:
+    result.set_data(source.get_data(check=True, timeout=None, checkSemAndFlush=False))
+"""
+
+
+def hop(pipeline):
+    with pipeline.stream("ping") as ping:
+        ping.post()
+        time.sleep(0.1)
+        began, first = time.perf_counter(), ping.count
+        time.sleep(0.5)
+        return (time.perf_counter() - began) / (ping.count - first) / 2
+
+
+def pymilk_hop(pipeline):
+    with ExitStack() as stack:
+        for names in (["ping", "pong"], ["pong", "ping"]):
+            loop = Popen([sys.executable, "-c", PYMILK_LOOP, *names], stdout=PIPE, stderr=DEVNULL)
+            stack.enter_context(loop)
+            stack.callback(loop.kill)
+            while loop.stdout.readline().strip():
+                pass
+        return hop(pipeline)
+
+
+def rows(scale):
+    shape, text = [32 * scale, 32], '[defaults]\nexec = "scripts/copy_unit.py"\n'
+    for source, result in (["ping", "pong"], ["pong", "ping"]):
+        text += f'[streams.{source}]\nshape = {shape}\ndtype = "float32"\n'
+        text += f'[compute_units.{source}.fps]\nsource = "{source}"\nresult = "{result}"\n'
+    (confdir(text) / "scripts").mkdir()
+    (confdir(text) / "scripts/copy_unit.py").write_text(UNIT)
+    pipeline, ours, theirs = Pipeline.up_from("b-conf"), [], []
+    for _ in range(5):
+        pipeline.runstart()
+        ours.append(hop(pipeline))
+        pipeline.runstop()
+        theirs += [pymilk_hop(pipeline)] if find_spec("pyMilk") else []
+    peer = ("a pyMilk loop", Result(statistics.median(theirs))) if theirs else ()
+    row(f"one hop, {shape[0]}x32 float32, {ENGINE}", Result(statistics.median(ours)), *peer, within=1)
+    pipeline.teardown()

@@ -1,0 +1,45 @@
+"""Looking at a running pipeline beside resolving it, and one edit beside teardown and up."""
+
+import itertools
+
+from bench.inputs import delays
+from bench.measure import ENGINE, Job, race, row, run
+
+
+def rows(scale):
+    from milk_pipes import Pipeline
+
+    count, values = 30 * scale, (number / 1e4 for number in itertools.count(20))
+    folder, about = delays(count), f"{count} units, {ENGINE}"
+    run("milk-pipes", "up", folder)
+    commands = {"state --no-rates": [], "get": ["u1.delaysec"], "set": ["u1.delaysec=0.001"]}
+    jobs = [
+        Job(
+            ["milk-pipes", *name.split(), *words, "-p", "b"],
+            lambda: run("milk-pipes", "set", "u1.delaysec=1", "-p", "b"),
+        )
+        for name, words in commands.items()
+    ]
+    resolve, *results = race(15, ["milk-pipeinit", "resolve", "b-rootdir"], *jobs)
+    for name, ours in zip(commands, results, strict=True):
+        row(f"`{name}`, {about}", ours, "`resolve`", resolve, within=2)
+
+    text = (folder / "conf.toml").read_text()
+
+    def edit():
+        (folder / "conf.toml").write_text(text.replace("0.001", str(next(values)), 1))
+
+    again = ["sh", "-c", "milk-pipes teardown -p b && milk-pipes up -p b"]
+    ours, theirs = race(5 if scale == 1 else 1, Job(["milk-pipes", "apply", "-p", "b"], edit), again)
+    row(f"`apply` of one value, {about}", ours, "`teardown`, `up`", theirs, faster=5)
+
+    pipeline = Pipeline("b")
+    calls = {
+        "state(rates=False)": lambda: pipeline.state(rates=False),
+        "get()": lambda: pipeline.get("u1.delaysec"),
+        "set()": lambda: pipeline.set({"u1.delaysec": next(values)}),
+        "apply()": Job(pipeline.apply, edit),
+    }
+    for name, ours in zip(calls, race(9, *calls.values()), strict=True):
+        row(f"`{name}`, {about}", ours)
+    pipeline.teardown()

@@ -1,0 +1,147 @@
+"""The commands that bring a pipeline up, change it and take it down."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+import milk_pipes
+from milk_config import MilkPipesError
+from milk_config.layout import is_confdir, is_rootdir
+from milk_pipes.cli import choices
+from milk_pipes.cli.choices import acting, pipeline_option
+from milk_pipes.cli.program import FOLDER, dry_run_option, json_option
+from milk_pipes.cli.terminal import Printer, print_json, say
+
+if TYPE_CHECKING:
+    from milk_pipes import Pipeline
+
+
+@click.command()
+@click.argument("confdir", required=False, type=FOLDER)
+@click.option("--link", "mode", metavar="MODE", shell_complete=choices.MODES, help="Apply this linkage.")
+@pipeline_option
+@json_option
+def up(confdir: str | None, mode: str | None, where: str, as_json: bool) -> None:
+    """Init if need be, deploy, link and start.
+
+    What is already done is left as it is, so this also restarts whatever has died.
+    """
+    if confdir and where != ".":
+        raise click.UsageError("give CONFDIR or -p, not both")
+    printer, where = Printer(as_json), confdir or where
+    if is_confdir(where) or (confdir and not is_rootdir(where)):
+        pipeline = milk_pipes.Pipeline.up_from(where, mode, listener=printer)
+    else:
+        (pipeline := milk_pipes.Pipeline(where, listener=printer)).up(mode)
+    printer.finish()
+    if not as_json:
+        say(f"{pipeline.name} is up; `milk-pipes state -p {pipeline.name}` shows it")
+
+
+@click.command()
+@dry_run_option
+@acting
+def deploy(pipeline: "Pipeline", dry_run: bool) -> None:
+    """Check, create each FPS, load data, start conf.
+
+    A second deploy finishes what is missing, and changes nothing else.
+    """
+    pipeline.deploy(dry_run=dry_run)
+
+
+@click.command()
+@click.argument("mode", required=False, shell_complete=choices.MODES)
+@pipeline_option
+@json_option
+def link(mode: str | None, where: str, as_json: bool) -> None:
+    """Apply a linkage and its values, or list them.
+
+    It replaces any applied linkage that shares a local name with it. Run `runstop` first.
+    """
+    printer = Printer(as_json)
+    pipeline = milk_pipes.Pipeline(where, listener=printer)
+    if mode:
+        pipeline.link(mode)
+        return printer.finish()
+    applied, linkages = pipeline.linkages(), pipeline.config.systemlinkage
+    if as_json:
+        return print_json(
+            {"linkages": {m: {"applied": applied[m], "links": dict(linkages[m])} for m in applied}}
+        )
+    for name, is_applied in applied.items():
+        click.echo(f"{name}{' (applied)' * is_applied}")
+        click.echo("".join(f"  {local} -> {remote}\n" for local, remote in linkages[name].items()), nl=False)
+    return None if applied else click.echo("no linkage is configured")
+
+
+@click.command()
+@click.argument("mode", metavar="MODE|all", shell_complete=choices.MODES_OR_ALL)
+@acting
+def unlink(pipeline: "Pipeline", mode: str) -> None:
+    """Remove a linkage; our own streams come back."""
+    pipeline.unlink(mode)
+
+
+@click.command()
+@click.argument("units", nargs=-1, metavar="[CU]...", shell_complete=choices.UNITS)
+@acting
+def runstart(pipeline: "Pipeline", units: Sequence[str]) -> None:
+    """Start these units, or those that start by default.
+
+    A unit that is started again has its switches, such as loopON, put back as configured.
+    """
+    pipeline.runstart(*units)
+
+
+@click.command()
+@click.argument("units", nargs=-1, metavar="[CU]...", shell_complete=choices.UNITS)
+@acting
+def runstop(pipeline: "Pipeline", units: Sequence[str]) -> None:
+    """Stop these units, or all. Tuned values stay."""
+    pipeline.runstop(*units)
+
+
+@click.command()
+@dry_run_option
+@click.option("--restart", is_flag=True, help="Stop and start the units that the edits require.")
+@acting
+def apply(pipeline: "Pipeline", dry_run: bool, restart: bool) -> None:
+    """Bring confdir edits in, with the least change.
+
+    If a running unit would have to stop, nothing at all changes without --restart.
+    """
+    pipeline.apply(dry_run=dry_run, restart=restart)
+
+
+@click.command()
+@click.option("--streams", is_flag=True, help="Delete the pipeline's own streams too.")
+@acting
+def teardown(pipeline: "Pipeline", streams: bool) -> None:
+    """Go back to cold, from any state.
+
+    Tuned values go to a snapshot. The rootdir and its logs stay.
+    """
+    pipeline.teardown(streams=streams)
+
+
+@click.command()
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@acting
+def nuke(pipeline: "Pipeline", yes: bool) -> None:
+    """Tear down, then delete the streams and the rootdir.
+
+    The logs and the snapshots go with it.
+    """
+    if not yes:
+        say(
+            f"This deletes {pipeline.rootdir}, with its snapshots and logs.\nType {pipeline.name} to go on:",
+            err=True,
+        )
+        if sys.stdin.readline().strip() != pipeline.name:
+            raise MilkPipesError("that is not its name, so nothing was changed; --yes does not ask")
+    pipeline.nuke()
+
+
+COMMANDS = (up, deploy, link, unlink, runstart, runstop, apply, teardown, nuke)
