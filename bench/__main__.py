@@ -27,7 +27,9 @@ def run(group, engine, scale):
         }
         start = f"import sys; sys.path[0] = {os.getcwd()!r}; from bench.{group} import rows; rows({scale})"
         try:
-            subprocess.run([sys.executable, "-c", start], cwd=folder, env=env, check=True)
+            done = subprocess.run([sys.executable, "-c", start], cwd=folder, env=env, stderr=subprocess.PIPE)
+            if done.returncode:  # otherwise it holds only the peers' chatter
+                raise SystemExit(done.stderr.decode())
         finally:
             subprocess.run(["tmux", "kill-server"], env=env, capture_output=True)
 

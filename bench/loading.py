@@ -1,7 +1,7 @@
-"""A FITS cube into a new stream, through `Pipeline.deploy()`: its check and its records are timed too."""
+"""A FITS cube into a new stream, through deploy: its check and its records are timed too."""
 
-import mmap
 import os
+import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,45 +10,46 @@ import numpy as np
 from astropy.io import fits
 
 from bench.inputs import confdir
-from bench.measure import Job, race, row
+from bench.measure import Job, Result, race, row
 from milk_pipes import Pipeline, init
 
 THEIRS = Path(os.environ["MILK_SHM_DIR"], "theirs.im.shm")
-
-
-def with_pymilk(path):
-    from pyMilk.interfacing.shm import SHM
-
-    with redirect_stdout(None):
-        SHM("theirs", fits.getdata(path).astype("=f4"), symcode=0).close()
-
-
-def plain_copy(path, order):
-    """What astropy reads, assigned to a new mapping."""
-    data = fits.getdata(path)
-    with THEIRS.open("w+b") as file:
-        file.truncate(data.nbytes)
-        np.ndarray(data.shape, "float32", mmap.mmap(file.fileno(), 0), order=order)[...] = data
+PYMILK = """
+from astropy.io import fits
+from pyMilk.interfacing.shm import SHM
+SHM("theirs", fits.getdata("b-conf/data/cube.fits").astype("=f4"), symcode=0).close()
+"""
+PLAIN = """
+import numpy
+from astropy.io import fits
+data = fits.getdata("b-conf/data/cube.fits")
+numpy.memmap({path!r}, "float32", "w+", shape=data.shape, order={order!r})[...] = data
+"""
 
 
 def load(shape, axes, runs):
     folder = confdir(f'[streams.cube]\nsource = "cube.fits"\naxes = "{axes}"')
-    (folder / "data").mkdir(exist_ok=True)
-    fits.writeto(folder / "data/cube.fits", np.random.default_rng(0).random(shape, "float32"), overwrite=True)
+    (cube := folder / "data/cube.fits").parent.mkdir(exist_ok=True)
+    fits.writeto(cube, np.random.default_rng(0).random(shape, "float32"), overwrite=True)
     pipeline = Pipeline(init(folder))
-    path = pipeline.rootdir / "initdata/cube.fits"
     if axes == "milk":
-        peer, work, goal = "a plain copy", lambda: plain_copy(path, "C"), {"within": 1.3}
+        peer, code, goal = "a plain copy", PLAIN.format(path=str(THEIRS), order="C"), {"within": 1.3}
     elif find_spec("pyMilk"):
-        peer, work, goal = "astropy, pyMilk", lambda: with_pymilk(path), {"faster": 5}
+        peer, code, goal = "astropy, pyMilk", PYMILK, {"faster": 5}
     else:
-        peer, work, goal = "astropy, numpy", lambda: plain_copy(path, "F"), {}
-    ours, theirs = race(
-        runs,
-        Job(pipeline.deploy, lambda: pipeline.teardown(streams=True)),
-        Job(work, lambda: THEIRS.unlink(missing_ok=True)),
-    )
-    row(f"load {path.stat().st_size / 1e6:,.0f} MB, {axes} axes", ours, peer, theirs, **goal)
+        peer, code, goal = "astropy, numpy", PLAIN.format(path=str(THEIRS), order="F"), {}
+    ours = [pipeline.deploy, ["milk-pipes", "deploy", "-p", "b"]]
+    theirs = [lambda: exec(code, {}), [sys.executable, "-c", code]]
+    with redirect_stdout(None):
+        results = race(
+            runs,
+            *(Job(work, lambda: pipeline.teardown(streams=True)) for work in ours),
+            *(Job(work, lambda: THEIRS.unlink(missing_ok=True)) for work in theirs),
+        )
+    about = f"{cube.stat().st_size / 1e6:,.0f} MB of FITS, {axes} axes"
+    row(f"`deploy()`, {about}", results[0], peer, results[2], **goal)
+    # No peak: a command's would count the stream itself.
+    row(f"`deploy`, {about}", Result(results[1].seconds), f"{peer}, as a script", Result(results[3].seconds))
     pipeline.nuke()
 
 

@@ -44,7 +44,7 @@ def read_text(path: StrPath, label: str) -> str:
     """The text of a TOML file, which errors call `label`."""
     try:
         with open(path, "rb") as file:
-            data = file.read(limits.MAX_FILE_BYTES + 1)
+            data = file.read(min(os.fstat(file.fileno()).st_size, limits.MAX_FILE_BYTES) + 1)
         if len(data) <= limits.MAX_FILE_BYTES:
             return data.decode("utf-8-sig")
         problem = Problem(label, f"is larger than the limit of {limits.MAX_FILE_BYTES // 2**20} MiB")

@@ -1,6 +1,7 @@
 """milk-pipes: the live pipeline."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -12,6 +13,7 @@ from milk_pipes.cli import choices, lifecycle, looking, tuning
 from milk_pipes.cli.choices import pipeline_option
 from milk_pipes.cli.program import Program, add_completion, json_option, program, run
 from milk_pipes.cli.terminal import Printer
+from milk_pipes.engine.choice import MILK, chosen_engine
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -70,6 +72,11 @@ def cli(errstack: bool) -> None:
 
     A pipeline's own plans run as commands too; `plans` lists them.
     """
+    with suppress(MilkPipesError):  # the command reports it
+        if chosen_engine() == MILK:
+            from milk_pipes.engine.bridge import start_early
+
+            start_early()
 
 
 for _command in (*lifecycle.COMMANDS, *looking.COMMANDS, *tuning.COMMANDS):

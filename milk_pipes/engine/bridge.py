@@ -56,6 +56,18 @@ class Bridge:
         return reply
 
 
+_started_early: list[Bridge] = []
+
+
+def start_early() -> None:
+    """Let pyMilk load now, on another core, for the next `open_bridge`."""
+    _started_early.append(Bridge())
+
+
+def open_bridge() -> Bridge:
+    return _started_early.pop() if _started_early else Bridge()
+
+
 def _end(child: "subprocess.Popen[bytes]") -> None:
     with suppress(BrokenPipeError), child:
         child.kill()

@@ -71,10 +71,10 @@ class MilkEngine(Engine):
     name = MILK
 
     def __init__(self, shm_dir: Path) -> None:
-        from milk_pipes.engine.bridge import Bridge
+        from milk_pipes.engine.bridge import open_bridge
 
         super().__init__(shm_dir)
-        self._bridge = Bridge()
+        self._bridge = open_bridge()
 
     def _read(self, folder: str, fps_name: str) -> FpsState:
         state: FpsState = self._bridge.call("read", folder, fps_name)

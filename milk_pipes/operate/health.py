@@ -31,8 +31,12 @@ def replaced_streams(live: Live, unit: str) -> list[str]:
     process, found = live.units[unit].run.process, []
     if not process or not (named := live.units[unit].flow.named):
         return []
-    maps = read_proc(process.pid, "maps")
-    mapped = set(re.findall(rf"(\d+) +/.*/([^/\n]+){re.escape(header.SUFFIX)}(?: \(deleted\))?\n", maps))
+    lines = read_proc(process.pid, "maps").split("\n")
+    mapped = {
+        (line.split()[4], line.rpartition("/")[2].rpartition(header.SUFFIX)[0])
+        for line in lines
+        if header.SUFFIX in line
+    }
     for name in sorted(named):
         inodes = {int(inode) for inode, file in mapped if file in (name, live.links.get(name))}
         path = live.engine.stream_path(name)

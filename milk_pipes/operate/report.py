@@ -72,10 +72,10 @@ class Deployment(NamedTuple):
 
 def report(session: Session, rates: bool) -> State:
     live, site = session.live, session.site
-    names = _stream_names(live)
+    drifted, names = _drift(session), _stream_names(live)
     pulses = {name: health.pulse(live, name) for name in live.running if rates}
     began, first = time.monotonic(), {name: header.peek(live.engine.stream_path(name)) for name in names}
-    drifted, tuned = _drift(session), len(session.tuned())
+    tuned = len(session.tuned())
     last, advanced = first, {}
     if rates and any(first.values()):
         time.sleep(max(0.0, began + _RATE_SECONDS - time.monotonic()))

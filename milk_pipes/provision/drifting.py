@@ -133,12 +133,7 @@ def _differ(one: Any, other: Any) -> bool:
 def drift(rootdir: StrPath) -> Drift:
     """Compare a rootdir, and its confdir as it is now, with what was copied. Changes nothing."""
     sides = Sides(as_rootdir(rootdir))
-    old = new = None
-    problems = []
-    try:
-        old = confresolve(sides.rootdir)
-    except ConfigError as error:
-        problems += [f"in the rootdir, {problem}" for problem in error.problems]
+    new, changes, problems = None, [], []
     try:
         new = sides.resolve_source(sides.provenance["overrides"])
         sources, stale = sides.sources(new)
@@ -146,6 +141,11 @@ def drift(rootdir: StrPath) -> Drift:
         problems += [f"in the confdir, {problem}" for problem in error.problems]
         sources = {f"conf/{name}": sides.confdir / name for name in conf_files(sides.confdir)}
         stale = {key for key in sides.recorded if not key.startswith("conf/")}
-    return Drift(
-        sides.confdir, sides.statuses(sources, stale), key_changes(old, new) if old and new else [], problems
-    )
+    statuses = sides.statuses(sources, stale)
+    if any(status != (UNCHANGED, UNCHANGED) for status in statuses.values()):
+        try:
+            old = confresolve(sides.rootdir)
+            changes = key_changes(old, new) if new else []
+        except ConfigError as error:
+            problems += [f"in the rootdir, {problem}" for problem in error.problems]
+    return Drift(sides.confdir, statuses, changes, problems)
