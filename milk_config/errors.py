@@ -1,6 +1,7 @@
 """The errors that a user can cause, and the wording they share."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -34,11 +35,17 @@ class ConfigError(MilkPipesError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A clause that offers the known name nearest to `name`, or nothing when none is near."""
-    from difflib import get_close_matches
     from itertools import islice
 
     # Each comparison is slow, and a large configuration can hold thousands of mistakes.
-    by_lower = {candidate.lower(): candidate for candidate in islice(known, 200)}
+    return _suggest(name, tuple(islice(known, 200)))
+
+
+@lru_cache
+def _suggest(name: str, known: tuple[str, ...]) -> str:
+    from difflib import get_close_matches
+
+    by_lower = {candidate.lower(): candidate for candidate in known}
     near = get_close_matches(name.lower()[:100], by_lower, n=1)
     return f"; did you mean {by_lower[near[0]]}?" if near else ""
 
@@ -46,5 +53,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that there is no `kind` called `name`, and what there is instead."""
     names = list(known)
+    if kind == "unit" and f"{name}0" in names:
+        return f"no unit named {name!r}: a `count` makes {name}0 and so on, and each is named by itself"
     choices = f"; choose from {', '.join(names)}" if 0 < len(names) <= 12 else ""
     return f"no {kind} named {name!r}{suggest(name, names) or choices}"

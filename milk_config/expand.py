@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from milk_config import limits
 from milk_config.errors import unknown
 from milk_config.schema import UNIT
-from milk_config.tree import FAILED, Faults, KeyPath, Tree, copied, merge
+from milk_config.tree import BASE, FAILED, Faults, KeyPath, Tree, copied, merge
 
 _DEFAULTS: KeyPath = ("defaults",)
 
@@ -93,7 +93,7 @@ def _known_keys(table: Any, path: KeyPath, faults: Faults) -> Any:
     """Unknown keys are reported where they are written, not in each unit that inherits them."""
     if type(table) is not dict:
         return table
-    return {key: value for key, value in table.items() if UNIT.knows(key, path, faults)}
+    return {key: value for key, value in table.items() if key == BASE or UNIT.knows(key, path, faults)}
 
 
 def _chain(own: tuple[KeyPath, ...], tables: dict[KeyPath, Tree], faults: Faults) -> tuple[KeyPath, ...]:

@@ -91,6 +91,7 @@ class Config:
     plans: Mapping[str, Plan]
     allowed_plans: tuple[str, ...] | None
     variables: Mapping[str, Any]
+    includes: tuple[str, ...] = field(compare=False)
     kind: str = field(compare=False)
     kind_file: str | None = field(compare=False)
     overrides: Mapping[str, Any] = field(compare=False)
@@ -148,9 +149,9 @@ class Config:
             raise MilkPipesError(f"{key} is a table; origins() gives each of its values")
         return origins.popitem()[1]
 
-    def problem(self, path: KeyPath, why: str) -> Problem:
-        """A problem with the key at `path`, placed in its file."""
-        return self._tracer.problem(path, why)
+    def problems(self, faults: Iterable[tuple[KeyPath, str]]) -> list[Problem]:
+        """Each fault, a key's path and what is wrong with it, placed in its file."""
+        return self._tracer.problems(found) if (found := list(faults)) else []
 
     @cached_property
     def _tracer(self) -> "Tracer":
@@ -159,8 +160,7 @@ class Config:
 
 def build_config(tree: Tree, kind_file: str | None, overrides: Tree, trace: "Callable[[], Tracer]") -> Config:
     """The typed form of a tree that has passed validation."""
-    tree.pop("includes", None)
-    kind = tree.pop("kind")
+    kind, includes = tree.pop("kind"), tree.pop("includes", ())
     env = _environment(_EMPTY, tree)
     plans = tree.get("plans", {})
     units = {name: _unit(name, unit, env) for name, unit in tree.get("compute_units", {}).items()}
@@ -181,6 +181,7 @@ def build_config(tree: Tree, kind_file: str | None, overrides: Tree, trace: "Cal
         plans=_EMPTY if type(plans) is list else MappingProxyType({k: _plan(p) for k, p in plans.items()}),
         allowed_plans=tuple(plans) if type(plans) is list else None,
         variables=_frozen({key: value for key, value in tree.items() if key.startswith("_")}),
+        includes=tuple(includes),
         kind=kind,
         kind_file=kind_file,
         overrides=MappingProxyType(dotted_overrides(overrides)),

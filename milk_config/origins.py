@@ -1,8 +1,9 @@
 """Where each value came from. Nothing here runs until an origin or an error is asked for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from milk_config import references
@@ -10,7 +11,7 @@ from milk_config.errors import Problem
 from milk_config.expand import Lineage
 from milk_config.layers import Layer
 from milk_config.positions import key_lines
-from milk_config.tree import MISSING, KeyPath, find, join_key
+from milk_config.tree import BASE, MISSING, KeyPath, find, join_key
 
 _SOURCE_OF_TABLE: dict[str | int, str] = {"defaults": "default", "templates": "template"}
 
@@ -39,7 +40,9 @@ class Tracer:
     def origin(self, path: KeyPath, value: Any) -> Origin:
         """The origin of the value at `path`; for a key that nothing sets, that of its table."""
         for candidate in self._candidates(self._renamed.get(path, path)):
-            for layer, tree in self._layers:
+            table = tuple(takewhile(lambda part: type(part) is str, candidate))
+            holding = [(layer, tree) for layer, tree in self._layers if find(tree, table) is not MISSING]
+            for layer, tree in holding[:1]:  # the strongest, also for a list's items: it replaced the others
                 if (written := find(tree, candidate)) is not MISSING:
                     source = (
                         _SOURCE_OF_TABLE.get(candidate[0], "file") if layer.source == "file" else layer.source
@@ -50,10 +53,14 @@ class Tracer:
                     return Origin(value, source, layer.file, line, key, written, tuple(dict.fromkeys(named)))
         return Origin(value, "default", None, None, join_key(path), value, ())
 
-    def problem(self, path: KeyPath, why: str) -> Problem:
-        origin = self.origin(path, None)
-        file = origin.file or ("override" if origin.source == "override" else "conf.toml")
-        return Problem(join_key(path), why, file, origin.line)
+    def problems(self, faults: Iterable[tuple[KeyPath, str]]) -> list[Problem]:
+        """A mistake in a template or a family is told once, and not for each unit that inherits it."""
+        found: dict[object, Problem] = {}
+        for path, why in faults:
+            origin = self.origin(path := tuple(part for part in path if part != BASE), None)
+            file = origin.file or ("override" if origin.source == "override" else "conf.toml")
+            found.setdefault((origin.key, path[-1], why), Problem(join_key(path), why, file, origin.line))
+        return list(found.values())
 
     def _candidates(self, path: KeyPath) -> Iterator[KeyPath]:
         """The paths at which the value may be written, the strongest first."""

@@ -1,13 +1,15 @@
 """Reading `KEY=VALUE` as typed on a command line."""
 
 import datetime
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from milk_config import layout
 from milk_config.errors import ConfigError, Problem
-from milk_config.resolve import evaluate
-from milk_config.tree import split_key, toml_text
+from milk_config.layers import override_tree
+from milk_config.resolve import Evaluation, evaluate
+from milk_config.tree import leaves, toml_text
 
 
 def split_assignment(assignment: str) -> tuple[str, str]:
@@ -26,23 +28,28 @@ def read_value(text: str) -> Any:
     return tree["value"] if len(tree) == 1 else text
 
 
+def _evaluations(directory: layout.StrPath) -> Iterator[Evaluation]:
+    """A rootdir's confdir counts too, as a resync is about to bring its keys in."""
+    with suppress(ConfigError):
+        yield evaluate(directory, {}, [])
+    with suppress(ConfigError):
+        yield evaluate(layout.read_provenance(directory)["confdir"], {}, [])
+
+
 def parse_overrides(directory: layout.StrPath, assignments: Iterable[str]) -> dict[str, Any]:
     """Overrides for `directory` from `KEY=VALUE` texts.
 
     Where the key holds text, a value that TOML would change (`1.10`, `2024_03_27`) stays as typed.
     """
     overrides: dict[str, Any] = {}
-    current = None
+    evaluations = None
     for key, text in map(split_assignment, assignments):
-        try:
-            path = split_key(key)
-        except ValueError as error:
-            raise ConfigError([Problem(key, str(error), "override")]) from None
+        (path, _), *_ = leaves(override_tree({key: 0}))
         value = read_value(text)
         altered = isinstance(value, int | float) and toml_text(value) != text
         if altered or isinstance(value, datetime.date | datetime.time):
-            current = current or evaluate(directory, {}, [])
-            if isinstance(current.value_at(path), str):
+            evaluations = evaluations or list(_evaluations(directory))
+            if any(evaluation.holds_text(path) for evaluation in evaluations):
                 value = text
         overrides.pop(key, None)  # a repeated key takes its last place
         overrides[key] = value

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from milk_config.errors import ConfigError
 from milk_config.expand import Lineage, expand_units
 from milk_config.layers import GENERIC, Stack, read_layers
-from milk_config.layout import StrPath, is_confdir
+from milk_config.layout import StrPath
 from milk_config.model import Config, build_config
 from milk_config.schema import IDENTITY_KEYS
 from milk_config.substitute import substitute
-from milk_config.tree import FAILED, MISSING, Faults, KeyPath, find, flatten_parameters
+from milk_config.tree import FAILED, Faults, KeyPath, find, flatten_parameters
 from milk_config.validate import drop_disabled, validate
 
 if TYPE_CHECKING:
@@ -25,13 +25,15 @@ class Evaluation(NamedTuple):
     lineages: dict[str, Lineage]
     renamed: dict[KeyPath, KeyPath] | None  # None when the work stopped early
 
-    def value_at(self, path: KeyPath) -> Any:
-        """The value in the result, or else as written in a template or a family of units."""
-        trees = (layer.tree([]) for layer in reversed(self.stack.layers))
-        found = find(self.stack.merged, path)
-        while found is MISSING and (tree := next(trees, None)) is not None:
-            found = find(tree, path)
-        return found
+    def holds_text(self, path: KeyPath) -> bool:
+        """Whether the result has text at `path`; for a template or a family, in a unit made from it."""
+        paths = [
+            ("compute_units", name, *path[len(table) :])
+            for name, lineage in self.lineages.items()
+            for table in lineage.tables
+            if path[: len(table)] == table
+        ]
+        return any(isinstance(find(self.stack.merged, each), str) for each in (path, *paths))
 
     def tracer(self) -> "Tracer":
         from milk_config.origins import Tracer
@@ -62,16 +64,38 @@ def confresolve(
     result = evaluate(directory, overrides or {}, faults, kind_folders)
     tree = result.stack.merged
     if result.renamed is not None:
-        flatten_parameters(tree, faults)  # a reference may have brought in a table
+        flatten_parameters(tree, faults, layered=True)  # a reference may have brought in a table
         drop_disabled(tree)
         validate(tree, faults)
-        if overrides and not faults and is_confdir(directory):
+        if overrides and not faults:
             faults += _identity_changes(directory, result)
     if faults:
-        tracer = result.tracer()
-        raise ConfigError(tracer.problem(path, why) for path, why in dict.fromkeys(faults))
+        raise ConfigError(result.tracer().problems(faults))
     kind_file = next((layer.file for layer in result.stack.layers if layer.source == "kind"), None)
     return build_config(tree, kind_file, result.stack.overrides, result.tracer)
+
+
+def sound_units(directory: StrPath) -> Config | None:
+    """Of a configuration that does not resolve, the executables and parameters that have no fault."""
+    faults: Faults = []
+    try:
+        result = evaluate(directory, {}, faults)
+    except ConfigError:
+        return None
+    tree = result.stack.merged
+    if result.renamed is None or type(tree.get("compute_units")) is not dict:
+        return None
+    drop_disabled(flatten_parameters(tree, faults, layered=True))
+    validate(tree, faults)
+    faulty, units = {path[:4] for path, _ in faults}, {}
+    for name, unit in tree["compute_units"].items():
+        path = ("compute_units", name)
+        if type(find(unit, ("exec",))) is str and not faulty & {path, (*path, "exec"), (*path, "fps")}:
+            fps = unit["fps"] if type(unit.get("fps")) is dict else {}
+            sound = {k: v for k, v in fps.items() if v is not FAILED and (*path, "fps", k) not in faulty}
+            units[name] = {"exec": unit["exec"], "fps": sound}
+    identity = {"long_name": "", "name": "-", "loop_number": 0, "kind": GENERIC}
+    return build_config({**identity, "compute_units": units}, None, {}, result.tracer)
 
 
 def _identity_changes(directory: StrPath, result: Evaluation) -> Faults:

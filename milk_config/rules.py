@@ -119,7 +119,8 @@ class Table:
     def knows(self, key: str, path: KeyPath, faults: Faults) -> bool:
         known = key in self.keys or (self.variables and key.startswith("_"))
         if not known:
-            faults.append(((*path, key), f"unknown key{suggest(key, self.keys)}"))
+            variable = "; a variable of your own begins with _" * (self.variables and not path)
+            faults.append(((*path, key), f"unknown key{suggest(key, self.keys) or variable}"))
         return known
 
     def check(self, value: Any, path: KeyPath, faults: Faults) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from milk_config import limits, references
 from milk_config.errors import suggest
 from milk_config.expand import Lineage
-from milk_config.tree import FAILED, MISSING, Faults, KeyPath, Tree, join_key
+from milk_config.tree import BASE, FAILED, MISSING, Faults, KeyPath, Tree, copied, join_key, merge
 
 _NEW, _WAITING, _DONE = range(3)
 
@@ -37,6 +37,11 @@ def substitute(tree: Tree, lineages: Mapping[str, Lineage], faults: Faults) -> d
     tree |= kept
     try:
         work.settle(slots)
+        for slot in (slot for slot in slots if slot.key == BASE):
+            if type(base := slot.holder.pop(BASE)) is dict:
+                whole = merge(copied(base), slot.holder)
+                slot.holder.clear()
+                slot.holder |= whole
         return work.rename_links()
     except _TooLargeError:
         return None
@@ -160,6 +165,10 @@ class _Substitution:
             if type(value) is dict:
                 table, rest = value, tail
             elif type(value) is _Slot or value is FAILED:
+                break
+            elif BASE in table and type(table[BASE]) is dict:
+                table = table[BASE]
+            elif BASE in table and type(value := table[BASE]) is _Slot:
                 break
             else:
                 return _group(table, rest, key)

@@ -16,6 +16,7 @@ Faults = list[tuple[KeyPath, str]]  # problems whose file and line have not been
 
 MISSING: Any = object()
 FAILED: Any = object()  # stands for a value whose fault is already reported
+BASE = "\0"  # until substitution, the key of the reference that a table was laid over
 
 _PARAMETER_TABLES = (
     ("compute_units", None, "fps"),
@@ -104,6 +105,12 @@ def merge(lower: Tree, higher: Tree) -> Tree:
     for key, value in higher.items():
         if type(value) is dict and type(lower.get(key)) is dict:
             merge(lower[key], value)
+        elif (
+            type(value) is dict
+            and type(held := lower.get(key)) is str
+            and re.fullmatch(r"\{[^{}]+\}|<[^<>]+>", held)
+        ):
+            lower[key] = {BASE: held, **value}  # it may stand for a table
         else:
             lower[key] = value
     return lower
@@ -126,21 +133,28 @@ def _parameter_tables(tree: Tree) -> Iterator[tuple[Tree, str, KeyPath]]:
                 holders = [(holder[key], path) for holder, key, path in found]
 
 
-def flatten_parameters(tree: Tree, faults: Faults) -> Tree:
-    """Give every FPS parameter of `tree` its dotted name, in place."""
+def flatten_parameters(tree: Tree, faults: Faults, layered: bool = False) -> Tree:
+    """Give every FPS parameter of `tree` its dotted name, in place.
+
+    In a tree that is `layered`, a parameter refines the table that a reference brought in before it.
+    """
     for holder, key, path in _parameter_tables(tree):
         if dict in map(type, holder[key].values()):
-            holder[key] = _flatten(holder[key], "", {}, path, faults)
+            holder[key] = _flatten(holder[key], "", {}, path, faults, layered)
     return tree
 
 
-def _flatten(table: Tree, prefix: str, flat: Tree, path: KeyPath, faults: Faults) -> Tree:
+def _flatten(
+    table: Tree, prefix: str, flat: Tree, path: KeyPath, faults: Faults, refines: bool = False
+) -> Tree:
     for key, value in table.items():
         name = prefix + key
         if type(value) is dict:
             _flatten(value, name + ".", flat, path, faults)
-        elif name in flat:
-            faults.append(((*path, name), "is set twice, in two spellings"))
+        elif name in flat and not refines:
+            faults.append(
+                ((*path, name), "is set twice: in two spellings, or also by a reference to a table")
+            )
         else:
             flat[name] = value
     return flat

@@ -54,16 +54,20 @@ class Pipeline:
         config = confresolve(source)
         _require_linkage(config, link)
         rootdir = source.parent / f"{config.name}-rootdir"
-        if is_new := not os.path.lexists(rootdir):
-            listener.actions([Action("init", str(init(source, listener=listener)))])
+        try:
+            if is_new := not os.path.lexists(rootdir):
+                listener.actions([Action("init", str(init(source, listener=listener)))])
+        except MilkPipesError:
+            if is_new := not is_rootdir(rootdir):  # or another `up` has just made it
+                raise
         pipeline = cls(rootdir, listener=listener)
         if not is_new:
             pipeline._require_source(source)
         try:
             pipeline.up(link)
         except ConfigError:
-            untouched = is_new and not os.listdir(rootdir / "logs")
-            if untouched:  # refused whole: the mended confdir starts afresh
+            if is_new and not os.listdir(rootdir / "logs"):  # so that the mended confdir starts afresh
+                listener.actions([Action("remove", str(rootdir), "it was refused as a whole")])
                 files.discard(rootdir)
             raise
         return pipeline
@@ -78,7 +82,7 @@ class Pipeline:
         if not found or found.confdir != confdir:
             raise MilkPipesError(
                 f"{self.rootdir} came from another confdir, {recorded}. `milk-pipes apply` follows that one, "
-                "and `milk-pipes nuke` makes way for this one"
+                "and a second pipeline needs a `name` and a `loop_number` of its own"
             )
         if changed := found.source_changes:
             raise MilkPipesError(
@@ -200,12 +204,14 @@ class Pipeline:
                 files.discard(self.rootdir)
             return session.done
 
-    def apply(self, *, dry_run: bool = False, restart: bool = False) -> list[Action]:
+    def apply(
+        self, *, dry_run: bool = False, restart: bool = False, unset: Collection[str] = ()
+    ) -> list[Action]:
         """Bring the confdir's edits in, and make the smallest change to the live pipeline."""
         from milk_pipes.operate.applying import apply
 
         with self._changing("apply", dry_run) as session:
-            apply(session, restart)
+            apply(session, restart, unset)
             return session.done
 
     def resync(
@@ -250,13 +256,7 @@ class Pipeline:
         """The live values that differ from the configuration."""
         session = self._looking()
         tuning.require_deployed(session.live)
-        applied, config = session.live.applied, session.config
-        implied = {name: unit.implied() for name, unit in applied.units.items()}
-        wanted = {
-            name: implied.get(name, {}) | config.fps_values(name, applied.modes)
-            for name in config.compute_units
-        }
-        return list(snapshots.differences(session.live, wanted))
+        return list(snapshots.differences(session.live, session.specs(as_configured=True)))
 
     def snapshot(self, name: str | None = None, *, keep: bool = False) -> snapshots.Snapshot:
         """Save the tuned values. `keep` also records them as overrides, for every later deploy."""

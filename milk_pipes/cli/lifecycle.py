@@ -11,7 +11,7 @@ from milk_config import MilkPipesError
 from milk_config.layout import is_confdir, is_rootdir
 from milk_pipes.cli import choices
 from milk_pipes.cli.choices import acting, pipeline_option
-from milk_pipes.cli.program import FOLDER, dry_run_option, json_option
+from milk_pipes.cli.program import FOLDER, dry_run_option, json_option, unset_option
 from milk_pipes.cli.terminal import Printer, print_json, say
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ def up(confdir: str | None, mode: str | None, where: str, as_json: bool) -> None
     printer.finish()
     if not as_json:
         say(f"{pipeline.name} is up; `milk-pipes state -p {pipeline.name}` shows it")
+        if any(action.verb == "claim" for action in printer.seen) and pipeline.snapshots():
+            say(f"`milk-pipes restore last -p {pipeline.name}` brings back the saved tuning")
 
 
 @click.command()
@@ -106,13 +108,14 @@ def runstop(pipeline: "Pipeline", units: Sequence[str]) -> None:
 @click.command()
 @dry_run_option
 @click.option("--restart", is_flag=True, help="Stop and start the units that the edits require.")
+@unset_option
 @acting
-def apply(pipeline: "Pipeline", dry_run: bool, restart: bool) -> None:
+def apply(pipeline: "Pipeline", dry_run: bool, restart: bool, unset: Sequence[str]) -> None:
     """Bring confdir edits in, with the least change.
 
     If a running unit would have to stop, nothing at all changes without --restart.
     """
-    pipeline.apply(dry_run=dry_run, restart=restart)
+    pipeline.apply(dry_run=dry_run, restart=restart, unset=unset)
 
 
 @click.command()

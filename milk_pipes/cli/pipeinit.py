@@ -16,6 +16,7 @@ from milk_pipes.cli.program import (
     json_option,
     program,
     run,
+    unset_option,
 )
 from milk_pipes.cli.terminal import Printer, print_json, table, wrapped
 
@@ -182,9 +183,7 @@ def drift(rootdir: str, as_json: bool) -> None:
     if as_json:
         return print_json(found.to_dict())
     rows = [(key, *found.artifacts[key]) for key in sorted({*found.source_changes, *found.local_changes})]
-    click.echo(
-        table([("ARTIFACT", "SOURCE", "LOCAL"), *rows]) if rows else "no drift: every artifact is unchanged"
-    )
+    click.echo(table([("ARTIFACT", "SOURCE", "LOCAL"), *rows]) if rows else f"no drift from {found.confdir}")
     _print_changes(found.changes)
     for problem in found.problems:
         Printer().warning(problem)
@@ -203,7 +202,7 @@ def _print_changes(changes: Iterable[Any]) -> None:
     "--artifact", "artifacts", multiple=True, metavar="KEY", help="Only this artifact, as drift names it."
 )
 @set_option
-@click.option("--unset", multiple=True, metavar="KEY", help="Drop a recorded override.")
+@unset_option
 @click.option("--overwrite-local", is_flag=True, help="Replace hand edits in the rootdir, keeping a copy.")
 @json_option
 def resync(rootdir: str, assignments: Sequence[str], as_json: bool, **options: Any) -> None:

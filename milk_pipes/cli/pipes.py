@@ -1,6 +1,7 @@
 """milk-pipes: the live pipeline."""
 
-from collections.abc import Iterable
+import signal
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -19,25 +20,27 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
-def _unknown(name: str, plans: Iterable[str]) -> str:
-    return f"there is no command or plan {name!r}{suggest(name, [*cli.commands, *plans])}"
+def _plan_command(name: str, group: click.Context) -> click.Command:
+    def unknown(plans: Iterable[str]) -> click.UsageError:
+        return click.UsageError(
+            f"there is no command or plan {name!r}{suggest(name, [*cli.commands, *plans])}", group
+        )
 
-
-def _plan_command(name: str) -> click.Command:
-    @click.command(name, help=f"Run the plan {name}.")
+    @click.command(name, help=f"Run the plan {name}. CU narrows the steps that name no unit.")
+    @click.argument("units", nargs=-1, metavar="[CU]...", shell_complete=choices.UNITS)
     @pipeline_option
     @json_option
-    def command(where: str, as_json: bool) -> None:
+    def command(units: Sequence[str], where: str, as_json: bool) -> None:
         printer = Printer(as_json)
         try:
             pipeline = milk_pipes.Pipeline(where, listener=printer)
         except MilkPipesError:
             if where == ".":
-                raise click.UsageError(_unknown(name, ())) from None
+                raise unknown(()) from None
             raise
         if name not in (plans := pipeline.plans()):
-            raise click.UsageError(_unknown(name, plans))
-        pipeline.run_plan(name)
+            raise unknown(plans)
+        pipeline.run_plan(name, *units)
         printer.finish()
 
     return command
@@ -46,10 +49,15 @@ def _plan_command(name: str) -> click.Command:
 class _WithPlans(Program):
     """A name that is no command may be one of the pipeline's plans."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] in (["-p"], ["--pipeline"]) and not ctx.resilient_parsing:
+            ctx.fail(f"{args[0]} goes after the command")
+        return super().parse_args(ctx, args)
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in self.commands or cmd_name.startswith("-"):
             return self.commands.get(cmd_name)
-        return _plan_command(cmd_name)
+        return _plan_command(cmd_name, ctx)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
         from click.shell_completion import CompletionItem
@@ -72,6 +80,8 @@ def cli(errstack: bool) -> None:
 
     A pipeline's own plans run as commands too; `plans` lists them.
     """
+    if click.get_current_context().invoked_subcommand not in [command.name for command in looking.COMMANDS]:
+        signal.signal(signal.SIGHUP, lambda *_: None)  # a lost terminal must not cut a change short
     with suppress(MilkPipesError):  # the command reports it
         if chosen_engine() == MILK:
             from milk_pipes.engine.bridge import start_early

@@ -14,6 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print what would be done, and do none of it.")
+unset_option = click.option("--unset", multiple=True, metavar="KEY", help="Drop a recorded override.")
 FOLDER = click.Path(file_okay=False)
 
 

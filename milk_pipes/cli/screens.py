@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from milk_pipes.cli.terminal import table, width, wrapped
+from milk_pipes.cli.terminal import height, table, width, wrapped
 
 if TYPE_CHECKING:
     from milk_pipes.operate.report import State, StreamState
@@ -21,10 +21,15 @@ def _coloured(status: str) -> str:
 
 
 def state_text(state: "State") -> str:
-    return "\n".join(_lines(state))
+    """On a terminal that is too low for the tables, like units and like streams are told together."""
+    lines = [*_heading(state), *_tables(state), *_troubles(state, everyones_output=True)]
+    if width() and "\n".join(lines).count("\n") >= height() - 1:
+        note = "(shortened to fit; `milk-pipes state | less` has every row)"
+        lines = [*_heading(state), *_troubles(state, everyones_output=False), *_groups(state), note]
+    return "\n".join(lines)
 
 
-def _lines(state: "State") -> Iterator[str]:
+def _heading(state: "State") -> Iterator[str]:
     linked = f"linked to {', '.join(state.links)}" if state.links else "not linked"
     tuned = f"{state.tuned} tuned value{'s' * (state.tuned != 1)}"
     yield f"{state.name}: {_coloured(state.state)}  ({state.engine} engine, {linked}, {tuned})"
@@ -34,6 +39,9 @@ def _lines(state: "State") -> Iterator[str]:
         yield wrapped(f"drift: {'; '.join(state.drift[:_DRIFT_SHOWN])}{more}")
     else:
         yield "drift: none"
+
+
+def _tables(state: "State") -> Iterator[str]:
     blocks = []
     if state.units:
         rows = [
@@ -50,9 +58,20 @@ def _lines(state: "State") -> Iterator[str]:
         rows = [_stream_row(name, stream) for name, stream in state.streams.items()]
         blocks.append(table([("STREAM", "SIZE", "FRAMES", "HZ"), *rows], right=[2, 3]).split("\n"))
     yield from _side_by_side(blocks)
-    if troubles := list(_troubles(state)):
+
+
+def _groups(state: "State") -> Iterator[str]:
+    units: dict[str, list[str]] = {}
+    for name, unit in state.units.items():
+        run, conf = unit.run.partition(":")[0], unit.conf.partition(":")[0]
+        units.setdefault(_coloured(run) + f", conf {conf}" * (conf not in ("", "running")), []).append(name)
+    streams: dict[str, list[str]] = {}
+    for name, stream in state.streams.items():
+        label, size, _, rate = _stream_row(name, stream)
+        streams.setdefault(size + (rate and f", {float(f'{float(rate):.2g}'):.0f} Hz"), []).append(label)
+    for groups in (units, streams):
         yield ""
-        yield from troubles
+        yield from (wrapped(f"{status}: {', '.join(names)}") for status, names in groups.items())
 
 
 def _stream_row(name: str, stream: "StreamState") -> tuple[str, str, str, str]:
@@ -75,26 +94,26 @@ def _side_by_side(blocks: list[list[str]]) -> Iterator[str]:
         yield from (line for block in blocks for line in ("", *block))
 
 
-def _troubles(state: "State") -> Iterator[str]:
+def _troubles(state: "State", everyones_output: bool) -> list[str]:
+    lines = []
     for name, unit in state.units.items():
-        notes = [
-            f"{name}: its {role} process {how}"
-            for role, how in (("conf", unit.conf), ("run", unit.run))
-            if how.startswith("died")
-        ]
+        roles = {"conf": unit.conf, "run": unit.run}
+        notes = [f"its {role} process {how}" for role, how in roles.items() if how.startswith("died")]
         if notes:
-            notes[-1] += (
-                f"; `milk-pipes {f'runstart {name}' if unit.run.startswith('died') else 'deploy'}` starts it"
-            )
-        notes += [f"{name}: {warning}" for warning in unit.warnings]
-        yield from (wrapped(note) for note in notes)
-        if unit.last_output:
-            yield f"{'  ' if notes else f'{name}: '}last output: {unit.last_output}"[: width()]
+            mend = f"runstart {name}" if unit.run.startswith("died") else "deploy"
+            notes[-1] += f"; `milk-pipes {mend}` starts it"
+        notes += unit.warnings
+        lines += [wrapped(f"{name}: {note}") for note in notes]
+        if unit.last_output and (notes or everyones_output):
+            lines.append(f"{'  ' if notes else f'{name}: '}last output: {unit.last_output}"[: width()])
+    return ["", *lines] if lines else []
 
 
 def watch(text: Callable[[], str], redraw: bool) -> None:
     """Until Ctrl-C. On a terminal each screen replaces the last."""
     while True:
         screen = text()
-        click.echo("\x1b[H" + screen.replace("\n", "\x1b[K\n") + "\x1b[J" if redraw and width() else screen)
+        if redraw and width():
+            screen = "\x1b[H" + "\x1b[K\n".join(screen.split("\n")[: height() - 1]) + "\x1b[J"
+        click.echo(screen)
         time.sleep(_REFRESH_SECONDS)

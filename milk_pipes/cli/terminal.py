@@ -21,6 +21,10 @@ def width() -> int | None:
     return (os.get_terminal_size().columns or 80) if sys.stdout.isatty() else None
 
 
+def height() -> int:
+    return os.get_terminal_size().lines or 24
+
+
 def wrapped(text: str, indent: str = "  ") -> str:
     columns = width()
     if columns is None or len(text) <= columns:

@@ -1,6 +1,6 @@
 """The commands for live values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -10,7 +10,7 @@ from milk_config.tree import toml_text
 from milk_pipes.cli import choices
 from milk_pipes.cli.choices import acting, pipeline_option
 from milk_pipes.cli.program import json_option
-from milk_pipes.cli.terminal import Printer, print_json, table
+from milk_pipes.cli.terminal import Printer, print_json, table, width
 
 if TYPE_CHECKING:
     from milk_pipes import Pipeline
@@ -72,8 +72,15 @@ def snapshot(name: str | None, keep: bool, listing: bool, where: str, as_json: b
     if as_json:
         print_json({"snapshots": found} if listing else found[0])
     elif listing:
-        rows = [(s.name, f"{s.time:%F %T}", ", ".join(s.links) or "-", str(len(s.values))) for s in found]
-        click.echo(table([("NAME", "TIME (UTC)", "LINKAGE", "VALUES"), *rows]) if rows else "no snapshot")
+        rows = [(s.name, ", ".join(s.links) or "-", s.reason, _preview(s.values)) for s in found]
+        lines = (
+            table([("NAME", "LINKAGE", "TAKEN", "VALUES"), *rows]).split("\n") if rows else ["no snapshot"]
+        )
+        click.echo("\n".join([lines[0], *(line[: width()] for line in lines[1:])]))
+
+
+def _preview(values: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={toml_text(value)}" for key, value in values.items())
 
 
 @click.command()

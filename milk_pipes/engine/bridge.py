@@ -49,7 +49,8 @@ class Bridge:
             self._end()
             raise MilkPipesError(
                 f"the milk engine needs pyMilk, which does not import: {reply}. Install the site's pyMilk "
-                f"for {sys.executable}, or set MILK_PIPES_ENGINE=embedded to rehearse without milk"
+                f"for {sys.executable}. A deployed pipeline keeps its engine; "
+                "a cold one can be rehearsed without milk, with MILK_PIPES_ENGINE=embedded"
             )
         if isinstance(reply, Exception):
             raise reply

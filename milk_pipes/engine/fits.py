@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 import shutil
 import tempfile
 import threading
@@ -97,6 +98,8 @@ def open_image(path: Path, label: str, axes: str) -> Iterator[Image]:
             size = file.seek(0, 2)
             if not size:
                 raise FitsError(f"{label} is empty")
+            if not b"SIMPLE".startswith(os.pread(file.fileno(), 6, 0)):
+                raise FitsError(f"{label} cannot be read as FITS, plain, .gz or .fz")
             file.seek(0)
             hdus = stack.enter_context(fits.open(file, memmap=False))
             image = Image(_image_hdu(hdus, size, label), axes)
@@ -104,13 +107,15 @@ def open_image(path: Path, label: str, axes: str) -> Iterator[Image]:
 
 
 def _image_hdu(hdus: Any, file_size: int, label: str) -> Any:
-    hdu = next(
-        (hdu for hdu in hdus if hdu.header.get("NAXIS") and (not hdu.is_image or all(hdu.shape))), None
-    )
-    if hdu is None:
-        raise FitsError(f"{label} holds no data: it is empty or cut short")
-    if not hdu.is_image or isinstance(hdu, fits.GroupsHDU):
-        raise FitsError(f"{label} holds a table, and a stream takes an image")
+    has_table = False
+    for hdu in (hdu for hdu in hdus if hdu.header.get("NAXIS")):
+        if not hdu.is_image or isinstance(hdu, fits.GroupsHDU):
+            has_table = True
+        elif all(hdu.shape):
+            break
+    else:
+        why = "a table, and a stream takes an image" if has_table else "no data: it is empty or cut short"
+        raise FitsError(f"{label} holds {why}")
     if len(hdu.shape) > 3:
         raise FitsError(f"{label} has {len(hdu.shape)} axes, and a stream has at most 3")
     place = hdu.fileinfo()

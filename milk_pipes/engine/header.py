@@ -38,6 +38,9 @@ _FIELDS = struct.Struct(
 )
 
 
+Layout = tuple[tuple[int, ...], str]  # shape and dtype
+
+
 class StreamError(MilkPipesError):
     pass
 
@@ -58,6 +61,10 @@ class Header(NamedTuple):
     traces: int = _TRACES
     ring_frames: int = 0
     on_gpu: bool = False
+
+    @property
+    def layout(self) -> Layout:
+        return self.shape, self.dtype
 
     @property
     def data_bytes(self) -> int:

@@ -7,7 +7,8 @@ keyword. A key that even this cannot single out is blocked.
 
 import ctypes
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -63,6 +64,17 @@ def _connect(name: str, role: str) -> Any:
 
 def _disconnect(handle: Any) -> None:
     _function("function_parameter_struct_disconnect", ctypes.c_int, ctypes.c_void_p)(handle)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    with open(os.dup(1), "wb") as stdout, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(stdout.fileno(), 1)
 
 
 class MilkFps:
@@ -154,7 +166,8 @@ class MilkFps:
         status = self._fps.fps.get_status()
         self._fps.fps.set_status(status | bits if active else status & ~bits)
         if self.workers()[role == "run"] != os.getpid():
-            _disconnect(_connect(self._name, role))  # connecting in a role is what records the pid
+            with _silenced():  # it reports on each stream, as if that were the unit's own output
+                _disconnect(_connect(self._name, role))  # connecting in a role is what records the pid
 
     def close(self) -> None:
         if self._handle is not None:

@@ -19,6 +19,7 @@ INTEGER_RANGES = {
     "UINT64": range(2**64),
     "PID": range(2**31),
 }
+ONOFF_WORDS = {"on": True, "true": True, "off": False, "false": False}
 NO_STREAM = ("", "null", "NULL")
 
 

@@ -1,6 +1,7 @@
 """What was last applied to a deployed pipeline. It is how an edit is told from a tuned value."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,11 @@ class UnitSpec(NamedTuple):
     values: dict[str, Value]  # as configured, under the applied linkages
     switches: list[str]
     follows: str = ""  # the parameter that an unconfigured triggersname takes its value from
+    by_mode: Mapping[str, str] = {}  # the linkage that gives a value, where one does
+
+    def is_live(self, key: str) -> bool:
+        """Whether the running unit sees a change of this parameter."""
+        return bool(self.signature and key in self.signature.params and self.signature.params[key].live)
 
     def implied(self) -> dict[str, Value]:
         return {TRIGGER_NAME: self.values[TRIGGER_NAME]} if self.follows else {}
@@ -54,18 +60,28 @@ class Applied:
     kill_tmux: bool = False
     started: list[str] = field(default_factory=list)  # in the order of their last start
     touched: list[str] = field(default_factory=list)  # the CU.PARAM that `set` wrote
+    unseen: list[str] = field(default_factory=list)  # those that their unit reads only at its next start
     # These two let a killed command be run again, and are empty once it has ended.
     resume: list[str] = field(default_factory=list)  # the units that `apply` has yet to start
     saved: dict[str, Value] = field(default_factory=dict)  # the tuned values that are in a snapshot
 
+    def is_switch(self, dotted: str) -> bool:
+        name, _, key = dotted.partition(".")
+        return name in self.units and key in self.units[name].switches
+
+    def under(self, config: Config) -> dict[str, UnitSpec]:
+        """The units, with the values that `config` gives them."""
+        return {
+            name: unit._replace(values=unit.implied() | config.fps_values(name, self.modes))
+            for name, unit in self.units.items()
+            if name in config.compute_units
+        }
+
     def matches(self, config: Config) -> bool:
         """Whether the units, their programs' names and their values are those of `config`."""
-        return self.units.keys() == config.compute_units.keys() and all(
-            held.program.words == list(unit.command or [unit.exec])
-            and held.values == {**held.implied(), **config.fps_values(name, self.modes)}
-            for name, held in self.units.items()
-            for unit in [config.compute_units[name]]
-        )
+        programs = {name: list(unit.command or [unit.exec]) for name, unit in config.compute_units.items()}
+        held = {name: unit.program.words for name, unit in self.units.items()}
+        return programs == held and self.under(config) == self.units
 
     def save(self, rundir: Path) -> None:
         files.write_atomic(rundir / _FILE, json.dumps(vars(self)))

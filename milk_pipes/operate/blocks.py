@@ -8,8 +8,7 @@ from pathlib import Path
 from milk_config import MilkPipesError
 from milk_pipes.engine.params import FpsError, Value, fitted
 from milk_pipes.operate.compare import Change
-from milk_pipes.operate.logs import quoted_output
-from milk_pipes.operate.programs import Call, argv_of, environment_of, run_calls
+from milk_pipes.operate.programs import Call, argv_of, environment_of, fpsinit_failure, run_calls
 from milk_pipes.operate.session import Session
 from milk_pipes.operate.tuning import write
 from milk_pipes.operate.workers import ROLES, record_path
@@ -31,9 +30,7 @@ def init(session: Session, changes: Sequence[Change]) -> None:
     failures = []
     for name, (why, output) in zip(names, run_calls(calls), strict=True):
         if why or not live.engine.fps_path(site.fps_name(name)).exists():
-            failures.append(
-                f"{name}: its fpsinit {f'failed: {why}' if why else 'made no FPS'}{quoted_output(output)}"
-            )
+            failures.append(f"{name}: {fpsinit_failure(why, output)}")
             live.engine.fps_path(site.fps_name(name)).unlink(missing_ok=True)
             continue
         try:
@@ -61,7 +58,9 @@ def _first_values(session: Session, name: str) -> dict[str, Value]:
         ):
             with suppress(ValueError):
                 values[key] = fitted(key, params[key], value)
-    for key in unit.switches if session.command == "apply" else ():
+    applied = session.live.applied
+    is_first_deploy = session.command != "apply" and not applied.started and not applied.modes
+    for key in () if is_first_deploy else unit.switches:
         if on := values.get(key, unit.signature.defaults.get(key)):
             values[key] = type(on)()
             skip(session, [Change("skip", f"{name}.{key}")])
@@ -108,7 +107,7 @@ def forget(session: Session, changes: Sequence[Change]) -> None:
     applied = session.live.applied
     for name in (change.subject for change in changes):
         del applied.units[name]
-        for names in (applied.ready, applied.started, applied.resume, applied.touched):
+        for names in (applied.ready, applied.started, applied.resume, applied.touched, applied.unseen):
             names[:] = [held for held in names if held.partition(".")[0] != name]
         for role in ROLES:
             record_path(session.site.rundir, name, role).unlink(missing_ok=True)

@@ -18,7 +18,7 @@ def _claim(session: Session, _: Sequence[Change]) -> None:
     site, goal, applied = session.site, session.goal, session.live.applied
     with locked(files.shared_folder(site.rundir.parent), "the list of pipelines"):
         if found := list(clashes(goal.config, all_claims(site.shm_dir, site.name))):
-            raise ConfigError(goal.config.problem(path, why) for path, why in found)
+            raise ConfigError(goal.config.problems(found))
         applied.units = goal.units | applied.units
         applied.streams = dict.fromkeys(goal.streams, "") | applied.streams
         if session.live.claim:

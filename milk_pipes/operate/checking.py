@@ -3,57 +3,42 @@
 import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from milk_config import ConfigError, MilkPipesError, Problem
+from milk_config import ConfigError, MilkPipesError, confresolve
 from milk_config.errors import suggest
 from milk_config.layout import StrPath, is_confdir
-from milk_config.procinfo import ENDLESS, TRIGGER_NAME, cpus_of
+from milk_config.procinfo import cpus_of
+from milk_config.resolve import sound_units
 from milk_config.tree import KeyPath
-from milk_pipes.engine import header
 from milk_pipes.engine.choice import MILK
 from milk_pipes.engine.params import Value, fitted
-from milk_pipes.operate import plans
+from milk_pipes.operate import plans, stream_checks
 from milk_pipes.operate.applied import Signature
 from milk_pipes.operate.claim import all_claims, clashes
 from milk_pipes.operate.compare import Change, compare
-from milk_pipes.operate.flow import flow_of
+from milk_pipes.operate.findings import ERROR, UNCHECKED, WARNING, Finding, Findings
 from milk_pipes.operate.launch import foreign_session
 from milk_pipes.operate.programs import argv_of
 from milk_pipes.operate.session import Session
 from milk_pipes.operate.states import flaws
-from milk_pipes.operate.streams import content_of, link_obstacle, load_obstacle
 from milk_pipes.provision.hooks import Hooks
-from milk_pipes.provision.rootdir import conf_folder, data_path
+from milk_pipes.provision.rootdir import conf_folder
 from milk_pipes.system.secrets import FETCH_VARIABLE, fetch_secret
 
 _MAX_PATH = 199  # bytes, in milk
-_UNIT_BYTES = {MILK: 2**19}  # about what one FPS takes
-ERROR, WARNING, UNCHECKED = "errors", "warnings", "unchecked"
-Finding = tuple[str, KeyPath, str]
-
-
-@dataclass
-class Findings:
-    errors: list[Problem] = field(default_factory=list)
-    warnings: list[Problem] = field(default_factory=list)
-    unchecked: list[Problem] = field(default_factory=list)  # what cannot be known on this host, or yet
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "ok": not self.errors,
-            **{kind: [p._asdict() for p in held] for kind, held in vars(self).items()},
-        }
 
 
 def check(directory: StrPath, *, secrets: bool = False) -> Findings:
     """Check a confdir or a rootdir. With `secrets`, also try to read each one."""
     try:
-        session = Session.for_folder(directory)
+        session = Session.for_folder(directory, confresolve(directory))
     except ConfigError as error:
-        return Findings(list(error.problems))
+        found = []
+        if config := sound_units(directory):
+            session = Session.for_folder(directory, config)
+            found = _placed(session, list(_units(session, config.compute_units))).errors
+        return Findings([*error.problems, *found])
     extra = [*_secrets(session, secrets), *(_hooks(session) if is_confdir(directory) else ())]
     if session.live.rival:
         extra.append((ERROR, ("name",), f"is taken by a pipeline deployed from {session.live.rival.rootdir}"))
@@ -64,7 +49,9 @@ def check(directory: StrPath, *, secrets: bool = False) -> Findings:
 def require_sound(session: Session, changes: Collection[Change], only: Collection[str] | None = None) -> None:
     """Raise every error at once, before `changes` are made. `only` keeps to those units and the links."""
     found = (
-        _everything(session, changes) if only is None else (*_units(session, only), *_links(session, changes))
+        _everything(session, changes)
+        if only is None
+        else (*_units(session, only), *stream_checks.links(session, changes))
     )
     acts = any(change.verb != "confstart" for change in changes)
     findings = _placed(session, [each for each in found if each[0] == ERROR or (each[0] == WARNING and acts)])
@@ -75,29 +62,29 @@ def require_sound(session: Session, changes: Collection[Change], only: Collectio
 
 
 def _placed(session: Session, found: Collection[Finding]) -> Findings:
-    """A mistake in a template is told once, and not for each unit that inherits it."""
-    findings, seen = Findings(), set()
-    for kind, path, why in found:
-        problem = session.config.problem(path, why)
-        if (mark := (kind, path[-1], *problem[1:]) if problem.line else problem) not in seen:
-            seen.add(mark)
-            getattr(findings, kind).append(problem)
-    return findings
+    kinds = (ERROR, WARNING, UNCHECKED)
+    return Findings(
+        *(session.config.problems(each[1:] for each in found if each[0] == kind) for kind in kinds)
+    )
 
 
 def _everything(session: Session, changes: Collection[Change]) -> Iterator[Finding]:
     config, site = session.config, session.site
     yield from _units(session, config.compute_units)
-    yield from _triggers(session)
+    yield from stream_checks.inputs(session, changes)
+    yield from stream_checks.single_steps(session)
+    yield from stream_checks.outputs(session)
     yield from _cpus(session)
-    yield from _data(session, changes)
-    yield from _links(session, changes)
+    yield from stream_checks.data(session, changes)
+    yield from stream_checks.links(session, changes)
     yield from _machine(session, changes)
     faults = (
         *clashes(config, all_claims(site.shm_dir, site.name)),
         *plans.plan_faults(config, conf_folder(session.goal.directory)),
     )
     yield from ((ERROR, path, why) for path, why in faults)
+    if "teardown" not in plans.plans_of(config):
+        yield WARNING, ("plans",), "does not allow teardown, so neither that nor nuke will run"
     for index, name in enumerate(config.allowed_plans or ()):
         if name not in plans.BUILT_IN:
             yield WARNING, ("plans", index), f"there is no plan {name}{suggest(name, plans.BUILT_IN)}"
@@ -147,27 +134,6 @@ def _values(
             yield ERROR, (*path, key), str(error)
 
 
-def _triggers(session: Session) -> Iterator[Finding]:
-    goal, live = session.goal, session.live
-    flows = {name: flow_of(unit) for name, unit in goal.units.items()}
-    provided = {*goal.streams, *live.streams, *live.links}
-    provided.update(*(flow.writes for flow in flows.values()), *session.config.systemlinkage.values())
-    provided.update(*(unit.program.words for unit in goal.units.values()))
-    for name, flow in flows.items():
-        unit, path = goal.units[name], ("compute_units", name, "fps")
-        if not flow.trigger or not unit.signature:
-            continue
-        if flow.trigger not in provided:
-            yield (
-                WARNING,
-                (*path, unit.follows or TRIGGER_NAME),
-                f"nothing provides the trigger stream {flow.trigger}",
-            )
-        if {**unit.signature.defaults, **unit.values}.get("procinfo.loopcntMax") == 1:
-            why = f"is 1, so the unit stops after one frame; {ENDLESS} keeps it running"
-            yield WARNING, (*path, "procinfo.loopcntMax"), why
-
-
 def _cpus(session: Session) -> Iterator[Finding]:
     online = cpus_of(Path("/sys/devices/system/cpu/online").read_text().strip())
     users: dict[int, str] = {}
@@ -181,59 +147,6 @@ def _cpus(session: Session) -> Iterator[Finding]:
         elif shared := sorted(cpus & users.keys()):
             yield WARNING, path, f"shares CPU {shared[0]} with {users[shared[0]]}"
         users = dict.fromkeys(cpus, name) | users
-
-
-def _data(session: Session, changes: Collection[Change]) -> Iterator[Finding]:
-    goal, live, config = session.goal, session.live, session.config
-    due = {change.subject for change in changes if change.verb in ("create", "load")}
-    products = {hook.product: hook.id for hook in config.hooks}
-    pending = Hooks(goal.directory, config).pending() if is_confdir(goal.directory) else {}
-    needed = sum(change.verb == "init" for change in changes) * _UNIT_BYTES.get(live.engine.name, 2**14)
-    for path, spec in config.created_streams().items():
-        layout, source = None, (*path, "source")
-        if "{" in spec.name:
-            yield (
-                ERROR,
-                (*path, "target"),
-                "dataloads are never substituted; use a [streams.<id>] table with a `name`",
-            )
-        if spec.name not in due:
-            continue
-        product = os.path.normpath(spec.source or "").partition("/")[0]
-        if products.get(product) in pending:
-            yield UNCHECKED, source, f"hook {products[product]} has yet to make {spec.source}"
-        elif spec.source and not data_path(goal.directory, spec.source).is_file():
-            why = f"{spec.source} is missing" if product in products else f"no hook produces {spec.source}"
-            yield ERROR, source, why + suggest(product, set(products) - {product})
-        else:
-            if spec.source and product not in products:
-                yield (
-                    WARNING,
-                    source,
-                    f"no hook produces {spec.source}, so a clone of the confdir will lack it",
-                )
-            try:
-                with content_of(spec, goal.directory) as (layout, _):
-                    session.sizes[spec.name] = header.describe(*layout)
-            except MilkPipesError as error:
-                yield ERROR, source, str(error)
-        if obstacle := load_obstacle(live, spec.name, layout):
-            yield ERROR, path, obstacle
-        held = live.set_aside(spec.name) or live.streams.get(spec.name)
-        if layout and not (held and held.header and (held.header.shape, held.header.dtype) == layout):
-            needed += header.Header("", *layout).size
-    if needed > (free := shutil.disk_usage(live.site.shm_dir).free):
-        room = f"{live.site.shm_dir} has room for {free / 1e6:.1f} MB"
-        yield ERROR, ("name",), f"needs {needed / 1e6:.1f} MB of shared memory, and {room}"
-
-
-def _links(session: Session, changes: Collection[Change]) -> Iterator[Finding]:
-    for change in changes:
-        if change.verb == "link" and (obstacle := link_obstacle(session.live, change.subject)):
-            mode = next(
-                m for m in reversed(session.goal.modes) if change.subject in session.config.systemlinkage[m]
-            )
-            yield ERROR, ("systemlinkage", mode, change.subject), obstacle
 
 
 def _machine(session: Session, changes: Collection[Change]) -> Iterator[Finding]:

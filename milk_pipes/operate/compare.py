@@ -5,27 +5,15 @@ from typing import Any, NamedTuple
 
 from milk_config.tree import toml_text
 from milk_pipes.engine.header import describe
-from milk_pipes.engine.params import Value, same
-from milk_pipes.operate.applied import UnitSpec
+from milk_pipes.engine.params import FpsState, Value, same
+from milk_pipes.operate.applied import Applied, UnitSpec
 from milk_pipes.operate.goal import Goal
 from milk_pipes.operate.observe import Live, LiveUnit
 
 # Every list of changes is carried out in this order.
 VERBS = (
-    *(
-        "claim",
-        "reserve",
-        "stop",
-        "confstop",
-        "close",
-        "destroy",
-        "forget",
-        "intend",
-        "unlink",
-        "init",
-        "set",
-    ),
-    *("skip", "record", "create", "load", "link", "confstart", "start", "delete", "release"),
+    *("claim", "reserve", "stop", "confstop", "close", "destroy", "forget", "intend", "unlink", "init"),
+    *("set", "skip", "record", "create", "load", "link", "confstart", "start", "delete", "release"),
 )
 BOOKKEEPING = ("reserve", "forget", "intend", "record", "skip")  # these change only our records
 _FATES = {"load": "gets new data", "create": "is made anew", "link": "is linked", "unlink": "is unlinked"}
@@ -75,9 +63,10 @@ def compare(goal: Goal, live: Live) -> list[Change]:
         if change.verb in ("link", "unlink")
         or (change.verb in ("create", "load") and change.subject not in goal.links)
     }
+    moved |= {local: moved[remote] for local, remote in goal.links.items() if remote in moved}
     for name in {**applied.units, **goal.units}:
         wanted, unit = goal.units.get(name), live.units.get(name) if live.claim else None
-        own, why = _unit_changes(name, wanted, unit, name in applied.ready, goal.config.teardown_kill_tmux)
+        own, why = _unit_changes(name, wanted, unit, applied, goal.config.teardown_kill_tmux)
         changes += own
         if unit and unit.run.process:
             why = why or next((moved[stream] for stream in sorted(unit.flow.named) if stream in moved), "")
@@ -86,7 +75,7 @@ def compare(goal: Goal, live: Live) -> list[Change]:
 
 
 def _unit_changes(
-    name: str, wanted: UnitSpec | None, unit: LiveUnit | None, ready: bool, kill_tmux: bool
+    name: str, wanted: UnitSpec | None, unit: LiveUnit | None, applied: Applied, kill_tmux: bool
 ) -> tuple[list[Change], str]:
     """A unit's changes, and why it must not be running during them, if so."""
     held = unit.spec if unit else None
@@ -108,13 +97,18 @@ def _unit_changes(
             Change("forget", name, edit=True),
         ], why
     if wanted.program.has_fps:
-        if not (has_block and ready):
+        if not (has_block and name in applied.ready):
             changes.append(Change("init", name, edit=bool(why)))
         elif unit and unit.fps and held:
-            for change in _value_changes(name, wanted, held, unit):
-                changes.append(change)
-                key = change.subject.partition(".")[2]
-                if change.verb == "set" and not (held.signature and held.signature.params[key].live):
+            for key, new in _edited_values(wanted, held, unit.fps).items():
+                old = unit.fps.values[key]
+                if differs := not same(unit.fps.params[key], old, new):
+                    change = value_change(name, key, old, new)._replace(edit=True)
+                    if key in wanted.switches and new:
+                        changes.append(change._replace(verb="skip"))
+                        continue
+                    changes.append(change)
+                if (differs and not held.is_live(key)) or f"{name}.{key}" in applied.unseen:
                     why = why or f"{key} takes effect only at a start"
         changes += [Change("confstart", name)] * (not has_conf)
     if held and wanted != held:
@@ -132,27 +126,24 @@ def _program_change(held: UnitSpec, wanted: UnitSpec | None) -> str:
     return "its script changed" if wanted.program.code != held.program.code else "its environment changed"
 
 
-def _value_changes(name: str, wanted: UnitSpec, held: UnitSpec, unit: LiveUnit) -> Iterator[Change]:
-    """Only a key whose configured value changed is written, so tuning elsewhere stays."""
-    assert unit.fps
-    defaults = held.signature.defaults if held.signature else {}
+def _edited_values(wanted: UnitSpec, held: UnitSpec, fps: FpsState) -> dict[str, Value]:
+    """Only a key whose value was edited, or now comes from another linkage: tuning elsewhere stays."""
+    defaults, edited = held.signature.defaults if held.signature else {}, {}
     for key in {**held.values, **wanted.values}:
-        new, param = wanted.values.get(key, defaults.get(key)), unit.fps.params.get(key)
-        if not param or new is None or key not in unit.fps.values:
+        new = wanted.values.get(key, defaults.get(key))
+        if new is None or key not in fps.values:
             continue  # check reports it
-        unchanged = key in held.values and key in wanted.values and same(param, held.values[key], new)
-        if not unchanged and not same(param, unit.fps.values[key], new):
-            change = value_change(name, key, unit.fps.values[key], new)._replace(edit=True)
-            yield change._replace(verb="skip") if key in wanted.switches and new else change
+        kept = key in held.values and key in wanted.values and same(fps.params[key], held.values[key], new)
+        if not kept or held.by_mode.get(key) != wanted.by_mode.get(key):
+            edited[key] = new
+    return edited
 
 
 def _stream_changes(goal: Goal, live: Live) -> Iterator[Change]:
     for name, (spec, digest) in goal.streams.items():
-        held = live.set_aside(name) if name in live.our_links else live.streams.get(name)
-        loaded = live.applied.streams.get(name)
-        if loaded != digest or not (
-            held.header if held else name in live.links and name not in live.our_links
-        ):
+        held, loaded = live.stream_behind(name), live.applied.streams.get(name)
+        is_there = held.header if held else name in live.links and name not in live.our_links
+        if loaded != digest or not is_there:
             detail = spec.source or describe(spec.shape or (), str(spec.dtype))
             edit = bool(loaded and loaded != digest)
             yield Change("load" if spec.source else "create", name, detail, edit=edit)

@@ -38,7 +38,8 @@ def _configured(config: Config, name: str, unit: UnitSpec, modes: Sequence[str])
         follows = next((key for key, param in unit.signature.params.items() if param.role == "trigger"), "")
         if follows:
             values[TRIGGER_NAME] = values.get(follows, unit.signature.defaults.get(follows, ""))
-    return unit._replace(values=values, follows=follows)
+    by_mode = {key: mode for mode in modes for key in config.modes.get(mode, {}).get(name, {})}
+    return unit._replace(values=values, follows=follows, by_mode=by_mode)
 
 
 def build_goal(config: Config, directory: Path, engine: Engine, applied: Applied) -> Goal:

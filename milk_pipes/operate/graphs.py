@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from milk_config import MilkPipesError
+from milk_config import MilkPipesError, confresolve
 from milk_config.errors import unknown
 from milk_config.layout import StrPath
 from milk_pipes.operate.flow import Flow, flow_of
@@ -97,7 +97,7 @@ class Graph(NamedTuple):
 
 def graph(confdir: StrPath) -> Graph:
     """The data flow of a confdir, from its configuration alone."""
-    return graph_of(Session.for_folder(confdir), configured=True)
+    return graph_of(Session.for_folder(confdir, confresolve(confdir)), configured=True)
 
 
 def graph_of(session: Session, configured: bool = False) -> Graph:

@@ -39,7 +39,7 @@ _WORKER = """\
 trap : INT QUIT TERM
 set -C; exec 3>{record}; set +C
 command -p stty -ixon susp undef
-echo {started}
+printf '\\r%s\\n' {started}
 exec 2>/dev/null
 ( exec 2>&1; read -r stat </proc/self/stat && echo "{boot} $stat" >&3 && enter && {secrets}exec {argv} 3>&- )
 status=$?
@@ -49,7 +49,7 @@ printf '\\n%s\\n' "{mark} ended with status $status"
 saved=$(command -p stty -g); command -p stty -icanon min 0 time 0
 command -p cat >/dev/null; command -p stty "$saved"
 """
-_SHELL = "enter; PS1='$ ' exec /bin/sh -i\n"
+_SHELL = f"enter; PS1='{logs.PROMPT}' exec /bin/sh -i\n"
 # dd writes each read at once, as head would not, and returns after a count, as cat would not.
 _LOGGER = (
     'log={log}; while [ -f "$log" ] && [ $(wc -c <"$log") -gt {most} ] && mv -f "$log" "$log.1"; '

@@ -1,9 +1,10 @@
 """Which pipeline a path or a short name means."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from milk_config import MilkPipesError
+from milk_config import MilkPipesError, confresolve
 from milk_config.errors import unknown
 from milk_config.layout import StrPath, is_confdir, is_rootdir, read_provenance, rootdir_part
 from milk_config.schema import NAME
@@ -24,9 +25,11 @@ def locate(where: StrPath) -> tuple[str, Path]:
     if gone := next((claim for claim in claims if claim.rootdir == Path(text).resolve()), None):
         return gone.name, Path(text).resolve()
     if is_confdir(text):
-        raise MilkPipesError(
-            f"{text} is a confdir; `milk-pipes up` runs one, and -p takes its rootdir or its name"
-        )
+        name = "NAME"
+        with suppress(MilkPipesError):
+            name = confresolve(text).name
+        what = "this folder" if text == "." else text
+        raise MilkPipesError(f"{what} is a confdir; once `milk-pipes up` has run it, name it with -p {name}")
     names = [
         *(claim.name for claim in claims),
         *(p.name.removesuffix("-rootdir") for p in Path().glob("*-rootdir")),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 MAX_BYTES = 4 * 2**20  # then the file becomes <name>.1, in place of the one before
 MARK = "--- milk-pipes:"  # begins the lines that say when a worker started and how it ended
+PROMPT = "$ "  # of the shell that follows a worker in its window
 _ESCAPES = re.compile(
     r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[()].|.)|[\x00-\x08\x0b-\x1f\x7f]"
 )
@@ -66,6 +67,8 @@ def read_lines(path: Path, follow: bool) -> Iterator[str]:
                         follow and path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno()))
                     )
         if not follow:
-            yield from plain_lines(rest.decode(errors="replace")) if rest else ()
+            yield from (
+                plain_lines(rest.decode(errors="replace")) if rest not in (b"", PROMPT.encode()) else ()
+            )
             return
         time.sleep(0.05)

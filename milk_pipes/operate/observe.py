@@ -9,6 +9,7 @@ from typing import NamedTuple
 from milk_pipes.engine import header
 from milk_pipes.engine.choice import EMBEDDED, FPS_SUFFIXES, MILK
 from milk_pipes.engine.engines import Engine
+from milk_pipes.engine.header import Layout
 from milk_pipes.engine.ledger import Ledger, links_in
 from milk_pipes.engine.params import FpsError, FpsState
 from milk_pipes.operate.applied import Applied, UnitSpec
@@ -42,6 +43,9 @@ class LiveStream(NamedTuple):
 
     header: header.Header | None  # None if it is damaged
     ours: bool
+
+    def fits(self, layout: Layout) -> bool:
+        return bool(self.header and self.header.layout == layout)
 
 
 class Live:
@@ -120,6 +124,15 @@ class Live:
     def set_aside(self, stream: str) -> LiveStream | None:
         path = self.ledger.aside_path(stream)
         return LiveStream(header.peek(path), True) if path.exists() else None
+
+    def is_covered(self, stream: str) -> bool:
+        """Whether our stream of this name belongs aside: a link of ours has the name, or should have."""
+        is_vacant = stream not in self.links and stream not in self.streams
+        return stream in self.our_links or (is_vacant and not self.rival and stream in self.ledger.links)
+
+    def stream_behind(self, stream: str) -> LiveStream | None:
+        """The real file of this name, whether in place or set aside."""
+        return self.set_aside(stream) if self.is_covered(stream) else self.streams.get(stream)
 
     def _made_by_a_unit(self, stream: header.Header | None) -> bool:
         """A header names its creator's pid, which meant our worker only while that lived."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from milk_config import Config, MilkPipesError
-from milk_config.errors import unknown
+from milk_config.errors import suggest, unknown
 from milk_config.model import Plan, Step
 from milk_config.tree import KeyPath
 
@@ -19,6 +19,7 @@ BUILT_IN = {
     "runstop": Plan((Step("RunStop"),), "best_effort", "any"),
     "teardown": Plan(tuple(map(Step, _UNDOING)), "best_effort", "any"),
 }
+STOPPING = ("runstop", "teardown")  # these work from any state, whatever a confdir makes of them
 OTHER_COMMANDS = (
     *("apply", "attach", "completion", "diff", "get", "graph", "link", "list", "logs", "nuke", "plans"),
     *("restore", "set", "snapshot", "state", "unlink", "up"),
@@ -28,6 +29,7 @@ OTHER_COMMANDS = (
 def plans_of(config: Config | None) -> dict[str, Plan]:
     """Those that may run. Stopping always may."""
     plans = {**BUILT_IN, **(config.plans if config else {})}
+    plans |= {name: plans[name]._replace(accepts="any") for name in STOPPING}
     allowed = plans if not config or config.allowed_plans is None else (*config.allowed_plans, "runstop")
     return {name: plan for name, plan in plans.items() if name in allowed}
 
@@ -67,7 +69,8 @@ def plan_faults(config: Config, conf: Path) -> Iterator[tuple[KeyPath, str]]:
         for index, step in enumerate(plan.steps):
             try:
                 if step.task not in TASK_NAMES and step.task not in (own := python_task_names(conf)):
-                    raise MilkPipesError(unknown("task", step.task, [*TASK_NAMES, *own]))
+                    hint = suggest(step.task, [*TASK_NAMES, *own])
+                    raise MilkPipesError(f"no task named {step.task!r}, built in or in {TASKS_FILE}{hint}")
             except MilkPipesError as error:
                 yield ("plans", name, "steps", index), str(error)
 

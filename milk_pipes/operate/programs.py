@@ -1,11 +1,13 @@
 """A unit's program: where it is, what it runs with, and which FPS it makes."""
 
+import ast
 import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -39,13 +41,23 @@ def _script(word: str, conf: Path) -> Path | None:
     return conf / word if os.path.normpath(word).startswith("scripts/") else None
 
 
+def _imports(script: Path) -> list[str]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = list(ast.walk(ast.parse(script.read_bytes())))
+    except (SyntaxError, ValueError):  # its fpsinit reports that
+        return []
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    return [name.partition(".")[0] for name in names]
+
+
 def program_of(unit: ComputeUnit, directory: Path, hasher: Hasher) -> Program:
     words, conf = list(unit.command or [str(unit.exec)]), conf_folder(directory)
     scripts = [script for word in words if (script := _script(word, conf))]
     for script in scripts:  # a module beside a Python script is part of it
         if script.suffix == ".py" and script.is_file():
-            imported = re.findall(rb"(?m)^\s*(?:from|import)\s+(\w+)", script.read_bytes())
-            beside = (script.with_name(name.decode() + end) for name in imported for end in (".py", ""))
+            beside = (script.with_name(name + end) for name in _imports(script) for end in (".py", ""))
             scripts += [path for path in dict.fromkeys(beside) if path not in scripts and path.exists()]
     code = "".join(str(hasher.of(script))[:16] for script in scripts)
     return Program(words, unit.command is None, dict(unit.env), dict(unit.secrets), code)
@@ -72,6 +84,9 @@ def argv_of(program: Program, directory: Path, engine: Engine) -> list[str]:
         elif (conf / "scripts" / first).is_file():
             why += f"; did you mean scripts/{first}?"
         raise MilkPipesError(f"{program.words[0]} {why}")
+    for word in program.words[1:]:
+        if (script := _script(word, conf)) and not script.exists():
+            raise MilkPipesError(f"{word} was not found")
     return [*([sys.executable] if is_python else []), os.path.abspath(found), *rest]
 
 
@@ -126,6 +141,11 @@ def _outcome(process: "subprocess.Popen[bytes] | OSError", output: int) -> tuple
     )
 
 
+def fpsinit_failure(why: str, output: str) -> str:
+    how = f"failed: {why}" if why else "made no FPS; a Python unit ends by calling its class's main()"
+    return f"its fpsinit {how}{quoted_output(output)}"
+
+
 def probe(programs: Sequence[Program], directory: Path, engine: Engine) -> list[Signature | str]:
     """Ask executables for their FPS, by making one in a scratch folder. A text is why one failed."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -154,9 +174,7 @@ def probe(programs: Sequence[Program], directory: Path, engine: Engine) -> list[
             elif engine.name == EMBEDDED and (call.cwd / f"{_PROBE}{FPS_SUFFIXES[MILK]}").exists():
                 found.append(_needs_pymilk(call.argv[-1]))
             else:
-                found.append(
-                    f"its fpsinit {f'failed: {why}' if why else 'made no FPS'}{quoted_output(output)}"
-                )
+                found.append(fpsinit_failure(why, output))
         return found
 
 

@@ -19,7 +19,6 @@ from milk_pipes.provision.drifting import drift
 from milk_pipes.system.listener import QUIET
 
 _RATE_SECONDS = 0.5
-_STOPPED_BY_HAND = 130  # Ctrl-C in its window, as milk's own runstop types it
 
 
 class UnitState(NamedTuple):
@@ -97,6 +96,8 @@ def report(session: Session, rates: bool) -> State:
         ]
         if advanced and health.is_starved(live, name, pulses.get(name), advanced):
             warnings.append(f"gets no frames, although {unit.flow.trigger} advances")
+        unseen = (key.partition(".") for key in live.applied.unseen if unit.run.process)
+        warnings += [f"{key} takes effect at its next start" for owner, _, key in unseen if owner == name]
         units[name] = _unit_state(site, name, unit, warnings)
     reasons = [str(flaw) for flaw in flaws(live)]
     if live.rival:
@@ -126,9 +127,7 @@ def _stream_names(live: Live) -> Collection[str]:
 def _status(worker: Worker) -> str:
     if worker.process:
         return "running"
-    if not worker.launched or worker.status == _STOPPED_BY_HAND:
-        return "stopped"
-    return "finished" if worker.status == 0 else f"died: {worker.ending}"
+    return f"died: {worker.ending}" if worker.died else "finished" if worker.status == 0 else "stopped"
 
 
 def _unit_state(site: Site, name: str, unit: LiveUnit, warnings: list[str]) -> UnitState:

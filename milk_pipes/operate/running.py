@@ -19,7 +19,7 @@ from milk_pipes.system.listener import Action
 
 def run(session: Session, name: str, units: Sequence[str], pipeline: object) -> None:
     """`units` narrows the steps that name none. Python tasks are given `pipeline`."""
-    config = session.config if name not in ("runstop", "teardown") else session.config_if_any()
+    config = session.config if name not in plans.STOPPING else session.config_if_any()
     plan = plans.find_plan(config, name)
     tasks = [step.task for step in plan.steps]
     known = {**session.live.units, **(config.compute_units if config else {})}
@@ -28,7 +28,7 @@ def run(session: Session, name: str, units: Sequence[str], pipeline: object) -> 
             raise MilkPipesError(unknown("unit", unit, known))
     if config and name in config.plans:
         faults = plans.plan_faults(config, conf_folder(session.site.rootdir))
-        if own := [config.problem(path, why) for path, why in faults if path[1] == name]:
+        if own := config.problems(fault for fault in faults if fault[0][1] == name):
             raise ConfigError(own)
     python = plans.load_python_tasks(conf_folder(session.site.rootdir)) if set(tasks) - TASKS.keys() else {}
 
@@ -42,13 +42,17 @@ def run(session: Session, name: str, units: Sequence[str], pipeline: object) -> 
         require_sound(session, changes)
         if not {"DestroyFPS", "ReleaseRundir"} & set(tasks):
             refuse_edits(session, changes)
-    session.closing = tasks[-1:] == ["ReleaseRundir"] or name in ("runstop", "teardown")
+            for stop in (change for change in changes if change.verb == "stop"):
+                session.listener.warning(f"{stop.subject} needs a runstop and a runstart: {stop.detail}")
+    session.closing = tasks[-1:] == ["ReleaseRundir"] or name in plans.STOPPING
     if "DestroyFPS" in tasks:  # now, while the linkages that the values go with are still applied
         doomed = [step.units or session.live.units for step in plan.steps if step.task == "DestroyFPS"]
         session.keep_tuned(unit for group in doomed for unit in group)
 
     def take(step: Step) -> None:
-        if step.task in TASKS:
+        if session.dry_run and step.task not in plans.DEPLOYING:  # what it would do cannot be told
+            session.tell([Action("run", step.task, ", ".join(step.units))])
+        elif step.task in TASKS:
             TASKS[step.task](session, step.units or units)
         else:
             _call(session, step, python[step.task], pipeline)

@@ -1,7 +1,8 @@
 """One command's work on one pipeline: its latest look, its goal, and its records."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -13,9 +14,10 @@ from milk_config.layout import StrPath, read_provenance
 from milk_config.tree import toml_text
 from milk_pipes.engine.ledger import Ledger
 from milk_pipes.engine.params import Value
+from milk_pipes.operate.applied import UnitSpec
 from milk_pipes.operate.observe import Live
 from milk_pipes.operate.site import Site
-from milk_pipes.operate.snapshots import differences, write_snapshot
+from milk_pipes.operate.snapshots import LAST, count_of, differences, write_snapshot
 from milk_pipes.system.listener import QUIET, Action, Listener
 from milk_pipes.system.locks import user_name
 
@@ -36,11 +38,11 @@ class Session:
         self.look()
 
     @classmethod
-    def for_folder(cls, directory: StrPath) -> Self:
+    def for_folder(cls, directory: StrPath, config: Config) -> Self:
         """A look at the machine on behalf of a confdir or a rootdir, whose configuration is the goal."""
         from milk_pipes.operate.goal import build_goal
 
-        config, folder = confresolve(directory), Path(directory).resolve()
+        folder = Path(directory).resolve()
         site = Site(config.name, folder)
         with suppress(MilkPipesError):  # a confdir is no rival to the rootdir that was made from it
             if (
@@ -112,37 +114,48 @@ class Session:
                     self.ledger.add(name, path)
             self.save_ledger()
 
-    def tuned(self) -> dict[str, Value]:
-        configured = None
-        if not self.live.applied.units and (config := self.config_if_any()):  # the claim is damaged or gone
-            configured = {
-                name: config.fps_values(name, self.live.applied.modes) for name in config.compute_units
-            }
-        return {difference.key: difference.live for difference in differences(self.live, configured)}
+    def specs(self, as_configured: bool = False) -> Mapping[str, UnitSpec]:
+        """What live values are compared with: what was last applied, or what the rootdir now says."""
+        live = self.live
+        if live.applied.units:
+            return live.applied.units | (live.applied.under(self.config) if as_configured else {})
+        has_blocks = any(unit.fps for unit in live.units.values())  # then the claim is damaged or gone
+        return self.goal.units if has_blocks and self.config_if_any() else {}
 
-    def keep_tuned(self, at_risk: Iterable[str]) -> None:
+    def tuned(self) -> dict[str, Value]:
+        return {difference.key: difference.live for difference in differences(self.live, self.specs())}
+
+    def keep_tuned(self, at_risk: Iterable[str], undoes_last: bool = False) -> None:
         """Take a snapshot if any of these units or CU.PARAM holds a tuned value that none has yet."""
         names, applied = set(at_risk), self.live.applied
-        tuned = self.tuned() if names and not self.dry_run else {}
+        tuned = self.tuned() if names else {}
         lost = [key for key in tuned if key in names or key.partition(".")[0] in names]
         saved = self._saved or applied.saved
         if all(repr(saved.get(key)) == repr(tuned[key]) for key in lost):
             return
-        count = f"{len(tuned)} tuned value{'s' * (len(tuned) > 1)}"
+        self._saved, count = tuned, count_of(tuned)
+        # `last` is what a tired operator restores, so it must neither flip nor turn into a mere switch.
+        minor = undoes_last or all(value and applied.is_switch(key) for key, value in tuned.items())
         for folder in (self.site.rootdir / "snapshots", self.ledger.folder / "snapshots"):
             with suppress(OSError):
-                snapshot = write_snapshot(folder, None, self.live, tuned, f"before {self.command}")
-                in_rootdir = folder.parent == self.site.rootdir
-                where = "for `milk-pipes restore last`" if in_rootdir else f"in {snapshot.path}"
-                self.tell([Action("snapshot", snapshot.name, f"{count}, kept {where}")])
+                name = LAST
+                if not self.dry_run:
+                    taken = write_snapshot(folder, None, self.live, tuned, f"before {self.command}", minor)
+                    is_away = folder.parent != self.site.rootdir
+                    name = str(taken.path) if is_away else taken.name if undoes_last else LAST
+                use = (
+                    "" if minor and not undoes_last else f"kept for `milk-pipes restore {shlex.quote(name)}`"
+                )
+                self.tell([Action("snapshot", count, use)])
                 break
         else:
             listing = "".join(f"\n  {key} = {toml_text(value)}" for key, value in tuned.items())
             if not self.closing:
                 raise MilkPipesError(f"there is no room for a snapshot of {count}, so nothing is overwritten")
             self.listener.warning(f"there is no room for a snapshot, so note these {count}:{listing}")
-        self._saved = applied.saved = tuned
-        self.save()
+        if not self.dry_run:
+            applied.saved = tuned
+            self.save()
 
     def tell(self, actions: Sequence[Action]) -> None:
         """Report actions, and append them to the journal."""

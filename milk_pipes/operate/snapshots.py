@@ -1,7 +1,7 @@
 """Tuned values, and the snapshot files that keep them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +12,7 @@ from milk_config.errors import unknown
 from milk_config.layout import read_toml
 from milk_config.tree import leaves
 from milk_pipes.engine.params import FLOATS, Value, is_output, same
+from milk_pipes.operate.applied import UnitSpec
 from milk_pipes.operate.observe import Live
 from milk_pipes.system import files
 from milk_pipes.system.locks import user_name
@@ -32,19 +33,22 @@ class Snapshot(NamedTuple):
     time: datetime
     links: list[str]
     values: dict[str, Value]  # by CU.PARAM
+    reason: str
+    minor: bool  # `last` passes over it while there is another
 
 
-def differences(
-    live: Live, configured: Mapping[str, Mapping[str, Value]] | None = None
-) -> Iterator[Difference]:
-    """The live values that are not as `configured` for their unit; by default, as last applied."""
+def count_of(tuned: Sized) -> str:
+    return f"{len(tuned)} tuned value{'s' * (len(tuned) != 1)}"
+
+
+def differences(live: Live, specs: Mapping[str, UnitSpec]) -> Iterator[Difference]:
+    """The live values that are not as `specs` has them."""
     for name, unit in live.units.items():
-        if not unit.fps or (unit.spec and name not in live.applied.ready):
+        if not unit.fps or name not in specs or (unit.spec and name not in live.applied.ready):
             continue
-        wanted = (configured or {}).get(name, unit.spec.values if unit.spec else {})
-        defaults = unit.spec.signature.defaults if unit.spec and unit.spec.signature else {}
+        wanted, signature = specs[name].values, specs[name].signature
         for key, value in unit.fps.values.items():
-            param, base = unit.fps.params[key], wanted.get(key, defaults.get(key))
+            param, base = unit.fps.params[key], wanted.get(key, signature and signature.defaults.get(key))
             if base is None or is_output(key) or same(param, base, value):
                 continue
             if key in wanted or param.type in (*FLOATS, "ONOFF") or f"{name}.{key}" in live.applied.touched:
@@ -52,7 +56,7 @@ def differences(
 
 
 def write_snapshot(
-    folder: Path, name: str | None, live: Live, values: Mapping[str, Value], reason: str
+    folder: Path, name: str | None, live: Live, values: Mapping[str, Value], reason: str, minor: bool = False
 ) -> Snapshot:
     """One that has the name already is kept, with its date added."""
     now = datetime.now(UTC)
@@ -69,8 +73,8 @@ def write_snapshot(
         unit, _, key = dotted.partition(".")
         by_unit.setdefault(unit, {})[key] = value
     about = {"format": FORMAT, "pipeline": live.site.name, "time": now, "user": user_name(), "reason": reason}
-    files.write_toml(path, {**about, "links": live.applied.modes, "values": by_unit})
-    return Snapshot(path.stem, path, now, list(live.applied.modes), dict(values))
+    files.write_toml(path, {**about, "minor": minor, "links": live.applied.modes, "values": by_unit})
+    return Snapshot(path.stem, path, now, list(live.applied.modes), dict(values), reason, minor)
 
 
 def _free_path(folder: Path, prefix: str, now: datetime) -> Path:
@@ -88,7 +92,9 @@ def _read(path: Path) -> Snapshot:
     ):
         raise MilkPipesError(f"{path} is damaged: a snapshot has `time`, `links` and `values`")
     values = {".".join(map(str, keys)): value for keys, value in leaves(record["values"]) if value != {}}
-    return Snapshot(path.stem, path, record["time"].astimezone(UTC), list(map(str, record["links"])), values)
+    time, links = record["time"].astimezone(UTC), list(map(str, record["links"]))
+    reason, minor = str(record.get("reason", "")), record.get("minor") is True
+    return Snapshot(path.stem, path, time, links, values, reason, minor)
 
 
 def all_snapshots(folder: Path) -> list[Snapshot]:
@@ -104,7 +110,7 @@ def find_snapshot(folder: Path, name: str) -> Snapshot:
     """By name, by path, or `last`."""
     if name == LAST:  # a damaged one might be the newest, so it is reported and not passed over
         if every := [_read(path) for path in folder.glob("*.toml")]:
-            return max(every, key=lambda snapshot: snapshot.time)
+            return max(every, key=lambda snapshot: (not snapshot.minor, snapshot.time))
         raise MilkPipesError(f"there is no snapshot in {folder} yet")
     for path in (folder / f"{name}.toml", folder / name, *[Path(name)] * ("/" in name)):
         if path.is_file():

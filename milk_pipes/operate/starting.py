@@ -12,6 +12,7 @@ from milk_pipes.operate.launch import Launch, launch
 from milk_pipes.operate.observe import LiveUnit
 from milk_pipes.operate.programs import argv_of, environment_of
 from milk_pipes.operate.session import Session
+from milk_pipes.operate.states import require
 from milk_pipes.operate.workers import Worker
 from milk_pipes.system.secrets import fetch_secrets
 from milk_pipes.system.waiting import patience, wait_for
@@ -20,6 +21,7 @@ from milk_pipes.system.waiting import patience, wait_for
 # Each counts as started once it has lasted this long, and has gone to sleep or done real work.
 _PROBATION = {"unit": 0.04, "command": 0.3}
 _BUSY_TICKS = {"unit": 10, "command": 100}
+_FIRST_FRAMES = 0.1  # seconds: a mistake in a step shows only once frames come
 
 
 class _Starter:
@@ -29,7 +31,12 @@ class _Starter:
         self.session, self.live, self.role, self.in_turn = session, session.live, role, in_turn
         self.launches = {name: self._launch(name) for name in names}
         self.flows = {name: self.live.units[name].flow for name in names if role == "run"}
-        self.waiting, self.starting = list(names), list[str]()
+        self.waiting, self.starting, self.up, self.launched = (
+            list(names),
+            list[str](),
+            list[str](),
+            set[str](),
+        )
         self.alive_since: dict[str, float] = {}
         self.failures: dict[str, str] = {}
 
@@ -47,11 +54,20 @@ class _Starter:
             raise MilkPipesError(f"{name}: {error}") from None
 
     def run(self) -> None:
+        if any(getattr(self.live.units[name], self.role).launched for name in self.waiting):
+            self.session.adopt_streams()  # a launch wipes the record of who made them
+        self._settle_all()
+        if self.role == "run" and self.up:
+            wait_for(lambda: not all(self.live.look_at(name).run.process for name in self.up), _FIRST_FRAMES)
+            self.starting, self.up = self.up, []
+            self._settle_all()
+        if self.failures:
+            raise MilkPipesError("\n".join(f"{name} {why}" for name, why in self.failures.items()))
+
+    def _settle_all(self) -> None:
         while self.waiting or self.starting:
             if not wait_for(self._advance, patience()):
                 self._give_up()
-        if self.failures:
-            raise MilkPipesError("\n".join(f"{name} {why}" for name, why in self.failures.items()))
 
     def _advance(self) -> bool:
         """Whether anything moved on. So the timeout is on progress, however many units there are."""
@@ -72,8 +88,10 @@ class _Starter:
             if self.role == "run":
                 applied = self.live.applied
                 applied.started = [name for name in applied.started if name not in due] + due
+                applied.unseen = [key for key in applied.unseen if key.partition(".")[0] not in due]
                 self.session.save()
             launch(self.session.site, self.session.tmux, self.role, [self.launches[name] for name in due])
+            self.launched.update(due)
         return before != (len(self.waiting), len(self.starting))
 
     def _writes(self, name: str) -> list[str]:
@@ -92,6 +110,8 @@ class _Starter:
         if stream in self.live.links:
             return f"its stream {stream} links to {self.live.links[stream]}, which does not exist"
         how = "is empty or cut short" if self.live.engine.stream_path(stream).exists() else "does not exist"
+        if modes := [mode for mode, links in self.session.config.systemlinkage.items() if stream in links]:
+            how += f"; to link it, `milk-pipes runstop`, then `milk-pipes up --link {'|'.join(modes)}`"
         return f"its trigger stream {stream} {how}"
 
     def _due(self) -> list[str]:
@@ -121,7 +141,8 @@ class _Starter:
         unit = self.live.look_at(name)
         worker: Worker = getattr(unit, self.role)
         if worker.process:
-            return self._is_up(name, unit, worker)
+            self.up += [name] * (is_up := self._is_up(name, unit, worker))
+            return is_up
         if not worker.launched:
             return False
         if (
@@ -185,11 +206,14 @@ def confstart(session: Session, changes: Sequence[Change]) -> None:
 def start(session: Session, changes: Sequence[Change]) -> None:
     names = [change.subject for change in changes]
     starter = _Starter(session, "run", names, in_turn=session.goal.config.runstart is not None)
+    linked = session.live.our_links
     try:
         starter.run()
     finally:
         applied = session.look().applied
         session.adopt_streams()
-        if resumed := set(applied.resume) & set(session.live.running):
+        if resumed := set(applied.resume) & {*starter.launched, *session.live.running}:
             applied.resume = [name for name in applied.resume if name not in resumed]
             session.save()
+    if session.live.our_links != linked:  # a C unit makes its output anew, over a link, if that does not fit
+        require(session.live, "consistent")

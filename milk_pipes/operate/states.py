@@ -13,9 +13,10 @@ MIXED, INCONSISTENT = "mixed", "inconsistent"
 class Flaw(NamedTuple):
     why: str
     mend: str  # the command that does
+    stop_first: bool = False
 
     def __str__(self) -> str:
-        return f"{self.why}; run `milk-pipes {self.mend}`"
+        return f"{self.why}; run {'`milk-pipes runstop`, then ' * self.stop_first}`milk-pipes {self.mend}`"
 
 
 def flaws(live: Live) -> Iterator[Flaw]:
@@ -46,14 +47,14 @@ def flaws(live: Live) -> Iterator[Flaw]:
             yield Flaw(f"stream {stream} has not been loaded", "deploy")
     for local in {**live.applied.links, **live.our_links}:
         if local not in live.applied.links:
-            yield Flaw(f"the link {local} is left from another linkage", "unlink all")
+            yield Flaw(f"the link {local} is left from another linkage", "unlink all", bool(live.running))
         elif live.our_links.get(local) != live.applied.links[local]:
             how = (
                 "was replaced by a real stream"
                 if local in live.streams
                 else "is missing, or points elsewhere"
             )
-            yield Flaw(f"the link {local} {how}", "unlink all")
+            yield Flaw(f"the link {local} {how}", "unlink all", bool(live.running))
 
 
 def state_of(live: Live) -> str:

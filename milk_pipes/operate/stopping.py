@@ -122,7 +122,9 @@ def close(session: Session, changes: Sequence[Change]) -> None:
         if site.rootdir.name in (command := read_proc(stat.pid, "cmdline"))
         and any(log in command for log in logs)
     ]
-    family = [member for shell in shells for member in with_descendants(shell, table)]
+    me = [Process(stat.pid, stat.start_ticks) for stat in table if stat.pid == os.getpid()]
+    spared = with_descendants(me[0], table)  # the command may have been typed in one of these windows
+    family = [member for shell in shells for member in with_descendants(shell, table) if member not in spared]
     session.tmux.run(["kill-session", "-t", f"={name}"] for name in {pane.session for pane in panes})
     if not _are_gone(family, _SECONDS_APART):
         _end(family, _ESCALATION[1:])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from milk_config import MilkPipesError
 from milk_config.model import StreamSpec
 from milk_pipes.engine import header
+from milk_pipes.engine.header import Layout
 from milk_pipes.engine.ledger import Ledger
 from milk_pipes.operate.claim import all_claims
 from milk_pipes.operate.compare import Change
@@ -20,8 +21,6 @@ from milk_pipes.system import files
 
 if TYPE_CHECKING:
     from milk_pipes.engine.fits import Image
-
-Layout = tuple[tuple[int, ...], str]  # shape and dtype
 
 
 @contextmanager
@@ -44,16 +43,17 @@ def load_obstacle(live: Live, name: str, layout: Layout | None) -> str:
     if not (held := live.streams.get(name)):
         return ""
     if not held.ours:
-        return f"stream {name} exists and is not this pipeline's; remove it, or use another name"
-    fits = layout is None or (held.header and (held.header.shape, held.header.dtype) == layout)
-    if not fits and (others := live.linked_by_others(name)):
+        return (
+            f"stream {name} exists and is not this pipeline's; use another name, or delete it if it is stale"
+        )
+    if layout and not held.fits(layout) and (others := live.linked_by_others(name)):
         return f"stream {name} would be made anew in another shape, and {', '.join(others)} links to it"
     return ""
 
 
 def link_obstacle(live: Live, local: str) -> str:
     """Why a link may not take the name `local`, if so."""
-    if local in live.links and local not in live.ledger.links:
+    if local in live.links and local not in live.our_links:
         return f"{local} is someone else's link, to {live.links[local]}"
     if local in live.streams and not live.streams[local].ours:
         return f"stream {local} exists and is not this pipeline's, so no link may cover it"
@@ -81,9 +81,9 @@ def load(session: Session, changes: Sequence[Change]) -> None:
 
 def _fill(session: Session, name: str, layout: Layout, image: "Image | None") -> None:
     ledger, engine = session.ledger, session.live.engine
-    path = ledger.aside_path(name) if name in session.live.our_links else engine.stream_path(name)
+    path = ledger.aside_path(name) if session.live.is_covered(name) else engine.stream_path(name)
     found = header.peek(path)
-    fresh = None if found and (found.shape, found.dtype) == layout else ledger.make_folder() / "new.partial"
+    fresh = None if found and found.layout == layout else ledger.make_folder() / "new.partial"
     with ExitStack() as stack:
         if fresh:
             stack.callback(fresh.unlink, missing_ok=True)
@@ -121,17 +121,18 @@ def link(session: Session, changes: Sequence[Change]) -> None:
         if obstacle := link_obstacle(live, change.subject):
             raise MilkPipesError(obstacle)
     for change in changes:
-        if (
-            change.subject in live.links
-        ):  # gone before the record changes, so that no link of ours is unrecorded
+        if change.subject in live.links:  # gone before the record changes, so that none of ours is unrecorded
             engine.stream_path(change.subject).unlink()
     ledger.links |= {change.subject: change.value for change in changes}
     ledger.save()
     for change in changes:
         path = engine.stream_path(change.subject)
         if change.subject in live.streams:
-            files.shared_folder(ledger.aside_path(change.subject).parent)
-            path.replace(ledger.aside_path(change.subject))
+            aside = ledger.aside_path(change.subject)
+            files.shared_folder(aside.parent)
+            if aside.exists():  # it could not go back, since a unit had replaced the link
+                aside.rename(f"{aside}.{aside.stat().st_ino}")
+            path.replace(aside)
         path.symlink_to(engine.stream_path(change.value))
     others = {
         claim.name: Ledger(engine.shm_dir, claim.name)
@@ -174,7 +175,8 @@ def delete(session: Session, changes: Sequence[Change]) -> None:
     for name in (change.subject for change in changes):
         if session.ledger.owns(name, path := session.live.engine.stream_path(name)):
             path.unlink()
-        session.ledger.aside_path(name).unlink(missing_ok=True)
+        for aside in session.ledger.aside_path(name).parent.glob(f"{path.name}*"):
+            aside.unlink()
         session.ledger.forget(name)
     (session.ledger.folder / "new.partial").unlink(missing_ok=True)
     session.save_ledger()

@@ -1,5 +1,6 @@
 """Reading and writing live values: get, set, diff, snapshot and restore."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -11,10 +12,28 @@ from milk_config.overrides import read_value
 from milk_config.procinfo import TRIGGER_NAME
 from milk_config.references import escape
 from milk_config.tree import toml_text
-from milk_pipes.engine.params import FpsError, FpsState, Param, Value, fitted, is_output, is_text, same
+from milk_pipes.engine.params import (
+    ONOFF_WORDS,
+    FpsError,
+    FpsState,
+    Param,
+    Value,
+    fitted,
+    is_output,
+    is_text,
+    same,
+)
 from milk_pipes.operate.observe import Live
 from milk_pipes.operate.session import Session
-from milk_pipes.operate.snapshots import Snapshot, find_snapshot, write_snapshot
+from milk_pipes.operate.snapshots import (
+    LAST,
+    Snapshot,
+    all_snapshots,
+    count_of,
+    find_snapshot,
+    write_snapshot,
+)
+from milk_pipes.operate.states import require
 from milk_pipes.system import files
 from milk_pipes.system.listener import Action
 
@@ -25,9 +44,9 @@ class Typed(str):
     def read_as(self, param: Param) -> Any:
         value = read_value(self)
         if is_text(param):
-            return value if isinstance(value, str) else str(self)
+            return str(value if isinstance(value, str) else self)
         if param.type == "ONOFF":
-            return {"on": True, "off": False, "true": True, "false": False}.get(self.strip().lower(), value)
+            return ONOFF_WORDS.get(self.strip().lower(), value)
         with suppress(ValueError):  # TOML has no `.5` or `5.`
             return float(self) if isinstance(value, str) and "." in value and value == self else value
         return value
@@ -71,12 +90,11 @@ def get(live: Live, dotted: str) -> Value | dict[str, Value]:
 
 def write(session: Session, values: Mapping[str, Value]) -> None:
     """A switch goes off first and on last, so that no loop is closed on half a change."""
-    units = session.live.applied.units
     batches: dict[tuple[int, str], dict[str, Value]] = {}
     for dotted, value in values.items():
         name, _, key = dotted.partition(".")
-        is_switch = name in units and key in units[name].switches
-        batches.setdefault((is_switch * (1 if value else -1), name), {})[key] = value
+        turn = session.live.applied.is_switch(dotted) * (1 if value else -1)
+        batches.setdefault((turn, name), {})[key] = value
     for (_, name), batch in sorted(batches.items(), key=lambda item: item[0][0]):
         try:
             session.live.engine.write(session.site.fps_name(name), batch)
@@ -107,28 +125,29 @@ def _checked(live: Live, values: Mapping[str, Any]) -> tuple[dict[str, tuple[Val
 
 def _assign(session: Session, found: Mapping[str, tuple[Value, Value]]) -> None:
     live, applied = session.live, session.live.applied
-    if new := [dotted for dotted in found if dotted not in applied.touched]:
-        applied.touched += new
+    changed = {dotted: pair for dotted, pair in found.items() if pair[0] != pair[1]}
+    unseen, notes = [], []
+    for dotted, (_, value) in changed.items():
+        name, _, key = dotted.partition(".")
+        spec, runs = applied.units.get(name), live.look_at(name).run.process
+        if runs and spec and not spec.is_live(key):
+            unseen.append(dotted)
+            notes.append(f"{dotted} takes effect only at the next start of {name}")
+        elif not runs and value and applied.is_switch(dotted) and name in applied.started:
+            notes.append(f"{name} is stopped, and starting it puts {key} back as configured")
+    if unseen or found.keys() - applied.touched:
+        applied.touched, applied.unseen = (
+            sorted({*applied.touched, *found}),
+            sorted({*applied.unseen, *unseen}),
+        )
         with suppress(OSError):  # full shared memory must not keep anyone from opening the loop
             session.save()
-    changed = {dotted: pair for dotted, pair in found.items() if pair[0] != pair[1]}
     write(session, {dotted: value for dotted, (_, value) in changed.items()})
     session.tell(
         [Action("set", key, f"{toml_text(old)} -> {toml_text(new)}") for key, (old, new) in changed.items()]
     )
-    for dotted in changed:
-        name, _, key = dotted.partition(".")
-        spec, unit = applied.units.get(name), live.look_at(name)
-        if spec and spec.signature and key in spec.signature.params:
-            if unit.run.process and not spec.signature.params[key].live:
-                session.listener.warning(f"{dotted} takes effect only at the next start of {name}")
-            elif (
-                not unit.run.process
-                and key in spec.switches
-                and changed[dotted][1]
-                and name in applied.started
-            ):
-                session.listener.warning(f"{name} is stopped, and starting it puts {key} back as configured")
+    for note in notes:
+        session.listener.warning(note)
 
 
 def set_values(session: Session, values: Mapping[str, Any]) -> None:
@@ -141,36 +160,43 @@ def set_values(session: Session, values: Mapping[str, Any]) -> None:
 
 
 def _without_switches(session: Session, values: Mapping[str, Value], why: str) -> dict[str, Value]:
-    kept = {}
-    for dotted, value in values.items():
-        name, _, key = dotted.partition(".")
-        if value and name in session.live.applied.units and key in session.live.applied.units[name].switches:
-            session.listener.warning(
-                f"{dotted} is a switch, so it is {why}: only `milk-pipes set` turns it on"
-            )
-        else:
-            kept[dotted] = value
-    return kept
+    applied = session.live.applied
+    if not applied.units:  # the claim is damaged, and with it the list of switches
+        require(session.live, "consistent")
+    on = [dotted for dotted, value in values.items() if value and applied.is_switch(dotted)]
+    for dotted in on:
+        session.listener.warning(f"{dotted} is a switch, so it is {why}: only `milk-pipes set` turns it on")
+    return {dotted: value for dotted, value in values.items() if dotted not in on}
+
+
+def _require_linkages_of(session: Session, snapshot: Snapshot) -> None:
+    modes = session.live.applied.modes
+    if set(snapshot.links) == set(modes):
+        return
+    then, now = (", ".join(each) or "no linkage" for each in (snapshot.links, modes))
+    others = all_snapshots(session.site.rootdir / "snapshots")
+    fitting = [other.name for other in others if set(other.links) == set(modes) and not other.minor]
+    advice = f"; the newest under {now} is {fitting[-1]}" if fitting else ""
+    if not advice:
+        steps = [f"link {mode}" for mode in snapshot.links if mode not in modes] or ["unlink MODE"]
+        advice = f"; `milk-pipes {steps[0]}` would change that"
+    raise MilkPipesError(
+        f"snapshot {snapshot.name} was taken under {then}, and the pipeline is under {now}{advice}"
+    )
 
 
 def restore(session: Session, name: str) -> None:
-    live = session.live
-    require_deployed(live)
+    require_deployed(session.live)
     snapshot = find_snapshot(session.site.rootdir / "snapshots", name)
-    if set(snapshot.links) != set(live.applied.modes):
-        then, now = (", ".join(modes) or "no linkage" for modes in (snapshot.links, live.applied.modes))
-        extra = [f"unlink {mode}" for mode in live.applied.modes if mode not in snapshot.links]
-        steps = extra + [f"link {mode}" for mode in snapshot.links if mode not in live.applied.modes]
-        raise MilkPipesError(
-            f"snapshot {snapshot.name} was taken under {then}, and the pipeline is under {now}; "
-            f"first run {' and '.join(f'`milk-pipes {step}`' for step in steps)}"
-        )
-    found, problems = _checked(live, _without_switches(session, snapshot.values, "not restored"))
+    _require_linkages_of(session, snapshot)
+    found, problems = _checked(session.live, snapshot.values)
     if wrong := [problem for problem in problems if not problem.why.startswith(("no unit", "no parameter"))]:
         raise ConfigError(problem._replace(file=str(snapshot.path)) for problem in wrong)
     for problem in problems:
         session.listener.warning(f"{problem.key} is not restored: there is {problem.why}")
-    session.keep_tuned(dotted for dotted, (old, new) in found.items() if old != new)
+    allowed = _without_switches(session, {dotted: new for dotted, (_, new) in found.items()}, "not restored")
+    found = {dotted: found[dotted] for dotted in allowed}
+    session.keep_tuned((dotted for dotted, (old, new) in found.items() if old != new), name == LAST)
     if others := [key for key in session.tuned() if key not in snapshot.values]:
         session.listener.warning(f"tuned since, and left so: {', '.join(others)}")
     _assign(session, found)
@@ -178,9 +204,12 @@ def restore(session: Session, name: str) -> None:
 
 def snapshot(session: Session, name: str | None, keep: bool) -> Snapshot:
     require_deployed(session.live)
-    tuned = session.tuned()
-    taken = write_snapshot(session.site.rootdir / "snapshots", name, session.live, tuned, "snapshot")
-    session.tell([Action("snapshot", taken.name, f"{len(tuned)} tuned value{'s' * (len(tuned) != 1)}")])
+    tuned, folder = session.tuned(), session.site.rootdir / "snapshots"
+    is_reused = name and os.path.exists(f"{folder}/{name}.toml")
+    taken = write_snapshot(folder, name, session.live, tuned, "asked for")
+    session.tell([Action("snapshot", taken.name, count_of(tuned))])
+    if is_reused:
+        session.listener.warning(f"the earlier snapshot {name} is kept, as {name}-until-<now>")
     if keep and (kept := _without_switches(session, tuned, "not kept as an override")):
         _keep(session, kept)
     return taken
@@ -194,9 +223,7 @@ def _keep(session: Session, values: Mapping[str, Value]) -> None:
         name, _, key = dotted.partition(".")
         if name not in config.compute_units:
             raise MilkPipesError(f"{name} is no longer configured; run `milk-pipes apply` first")
-        mode = next(
-            (m for m in reversed(applied.modes) if key in config.modes.get(m, {}).get(name, {})), None
-        )
+        mode = applied.units[name].by_mode.get(key)
         overrides[f"modes.{mode}.{dotted}" if mode else f"compute_units.{name}.fps.{key}"] = value
     before = config.values()
     after = confresolve(rootdir, escape(overrides)).values()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from milk_pipes.system.processes import Process, boot_id, describe_exit, parse_stat, worker_of
 
 ROLES = ("conf", "run")
+_STOPPED_BY_HAND = 130  # Ctrl-C in its window, as milk's own runstop types it
 _BOOT = boot_id()
 
 
@@ -21,6 +22,10 @@ class Worker(NamedTuple):
     def process(self) -> Process | None:
         """None unless one is alive."""
         return self.announced or (self.launched if self.launched_lives else None)
+
+    @property
+    def died(self) -> bool:
+        return bool(self.launched and not self.process and self.status not in (0, _STOPPED_BY_HAND))
 
     @property
     def ending(self) -> str:

@@ -69,6 +69,11 @@ def is_remote(source: str) -> bool:
     return ":" in source.partition("/")[0]
 
 
+def local_source(confdir: Path, source: str) -> Path:
+    """Where a fetch source is, if it is on this machine."""
+    return confdir / os.path.expanduser(source)
+
+
 def list_folders(parent: StrPath = ".") -> list[Folder]:
     """The confdirs and rootdirs in `parent`."""
     found = []
@@ -121,15 +126,17 @@ def clone(
     if (update or delete) and target.is_dir():
         copy_conf(origin, names, target)
         for name in set(conf_files(target)) - set(names) if delete else ():
-            (target / name).unlink()
+            if (target / name).parent.resolve().is_relative_to(target.resolve()):  # not in a shared folder
+                (target / name).unlink()
     else:
         with files.new_folder(target, "-u copies over it, and -d replaces its conf files") as folder:
             copy_conf(origin, names, folder)
     with suppress(ConfigError):  # a confdir may be cloned in order to be mended
         for hook in confresolve(origin).hooks:
-            fetched = os.path.expanduser(hook.source or "/")
-            if not is_remote(fetched) and not (target / fetched).exists() and not os.path.isabs(fetched):
-                listener.warning(f"hook {hook.id} fetches {fetched}, which stays behind in {origin}")
+            if (fetched := hook.source) and not is_remote(fetched):
+                there, here = local_source(origin, fetched), local_source(target, fetched)
+                if there != here and not here.exists():
+                    listener.warning(f"hook {hook.id} fetches {fetched}, which stays behind in {origin}")
     return target
 
 

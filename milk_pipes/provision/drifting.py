@@ -72,11 +72,12 @@ class Sides:
         self.recorded: dict[str, str] = self.provenance["artifacts"]
         self.local = local_artifacts(rootdir, self.recorded)
         self.hasher = hasher_of(rootdir)
+        # A kind that is not on this shell's MILK_PIPES_KINDS is taken from where it was, or as pinned.
+        folders = os.path.dirname(self.provenance.get("kind_file", "")), rootdir_part(rootdir, "kind")
+        self.kind_folders = list(filter(None, folders))
 
     def resolve_source(self, overrides: Mapping[str, Any]) -> Config:
-        """A kind that is not on this shell's MILK_PIPES_KINDS is taken from where it was, or as pinned."""
-        folders = [os.path.dirname(self.provenance.get("kind_file", "")), rootdir_part(self.rootdir, "kind")]
-        return confresolve(self.confdir, overrides, kind_folders=list(filter(None, folders)))
+        return confresolve(self.confdir, overrides, kind_folders=self.kind_folders)
 
     def sources(self, config: Config) -> tuple[Artifacts, set[str]]:
         """The source of each artifact, and the keys of those whose hook is pending."""
@@ -142,6 +143,8 @@ def drift(rootdir: StrPath) -> Drift:
         sources = {f"conf/{name}": sides.confdir / name for name in conf_files(sides.confdir)}
         stale = {key for key in sides.recorded if not key.startswith("conf/")}
     statuses = sides.statuses(sources, stale)
+    if not new:  # nothing can be told of their sources
+        statuses |= {key: statuses[key]._replace(source=UNCHANGED) for key in stale}
     if any(status != (UNCHANGED, UNCHANGED) for status in statuses.values()):
         try:
             old = confresolve(sides.rootdir)

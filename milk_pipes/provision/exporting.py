@@ -1,9 +1,10 @@
 """Export: a rootdir as a confdir that needs nothing else."""
 
+import os
 from pathlib import Path
 
 from milk_config import confresolve
-from milk_config.layout import CONF_FILE, StrPath
+from milk_config.layout import CONF_FILE, StrPath, read_provenance
 from milk_pipes.provision.confdir import conf_files, copy_conf
 from milk_pipes.provision.hooks import Hooks
 from milk_pipes.provision.rootdir import as_rootdir, conf_folder, copy_artifacts, local_artifacts
@@ -17,10 +18,13 @@ def export(rootdir: StrPath, parent: StrPath, *, listener: Listener = QUIET) -> 
     config, conf = confresolve(source), conf_folder(source)
     target = Path(parent, f"{config.long_name}-conf")
     with files.new_folder(target, "export into another folder") as folder:
-        copy_conf(conf, [name for name in conf_files(conf) if name.startswith("scripts/")], folder)
+        merged = {CONF_FILE, *map(os.path.normpath, config.includes)}
+        copy_conf(conf, [name for name in conf_files(conf) if name not in merged], folder)
         files.write_atomic(folder / CONF_FILE, config.to_toml())
-        held = local_artifacts(source, {}).items()
-        products = {key.removeprefix("init"): path for key, path in held if key.startswith("initdata/")}
+        held = local_artifacts(source, read_provenance(source)["artifacts"]).items()
+        products = {
+            f"data/{path.name}": path for key, path in held if key.startswith("initdata/") and path.exists()
+        }
         copy_artifacts(products, folder, listener)
         Hooks(folder, config).accept_products()
     return target

@@ -14,16 +14,24 @@ from pathlib import Path
 from milk_config import MilkPipesError
 from milk_config.layout import HOOK_SCRATCH
 from milk_config.model import Hook
-from milk_pipes.provision.confdir import is_remote
+from milk_pipes.provision.confdir import is_remote, local_source
 from milk_pipes.system import files
 from milk_pipes.system.listener import Listener
-from milk_pipes.system.processes import Process, all_processes, describe_exit, stat_of, with_descendants
+from milk_pipes.system.processes import (
+    Process,
+    all_processes,
+    describe_exit,
+    read_proc,
+    stat_of,
+    with_descendants,
+)
 from milk_pipes.system.secrets import fetch_secrets
 from milk_pipes.system.waiting import wait_for
 
 # The hook tells the watchdog its pid. If we die before saying "done", the watchdog clears up.
 _ANNOUNCE = 'echo $$ >&0; exec "$@" </dev/null'
 _WATCHDOG = 'read -r pid; read -r done || exec "$0" -P -m milk_pipes.provision.hookrun "$1" "$pid"'
+_MARK = "MILK_PIPES_HOOK"  # in its environment, which tells even a child that has left the family
 _LINES_KEPT = 15
 
 
@@ -70,7 +78,7 @@ def making(hook: Hook, confdir: Path, lock: int, listener: Listener) -> Iterator
 def _fetch(hook: Hook, confdir: Path, lock: int, listener: Listener) -> Path:
     """The source's content, in the scratch folder."""
     source, data = str(hook.source), confdir / "data"
-    target, local = data / HOOK_SCRATCH / "fetched", confdir / os.path.expanduser(source)
+    target, local = data / HOOK_SCRATCH / "fetched", local_source(confdir, source)
     if local.exists():
         if data.resolve().is_relative_to(local.resolve()):
             raise MilkPipesError(f"hook {hook.id} cannot fetch {source}, which holds data/ itself")
@@ -104,7 +112,7 @@ def _run(hook: Hook, argv: Sequence[str], data: Path, lock: int, listener: Liste
         subprocess.Popen(
             ["/bin/sh", "-c", _ANNOUNCE, "sh", *argv],
             cwd=data,
-            env={**os.environ, "PYTHONUNBUFFERED": "1", **hook.env, **secrets},
+            env={**os.environ, "PYTHONUNBUFFERED": "1", **hook.env, **secrets, _MARK: str(data)},
             stdin=watchdog.stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -120,7 +128,7 @@ def _run(hook: Hook, argv: Sequence[str], data: Path, lock: int, listener: Liste
         except TimeoutError:
             why = f"timed out after {hook.timeout:g} s"
         finally:
-            _kill(process.pid)
+            _kill(process.pid, None if process.returncode == 0 else data)
             watchdog.communicate(b"done\ndone\n")
     if why:
         raise MilkPipesError("\n  | ".join([f"hook {hook.id} failed: {why}", *last]))
@@ -153,9 +161,14 @@ def _masked(line: str, secrets: Mapping[str, str]) -> str:
     return line
 
 
-def _kill(pid: int) -> None:
-    table = all_processes()
-    roots = [Process(stat.pid, stat.start_ticks) for stat in table if pid in (stat.pid, stat.group)]
+def _kill(pid: int, failed_in: Path | None) -> None:
+    """A hook that succeeds may leave a daemon, as ssh does for its next connection."""
+    table, mark = all_processes(), f"{_MARK}={failed_in}\0"
+    roots = [
+        Process(stat.pid, stat.start_ticks)
+        for stat in table
+        if pid in (stat.pid, stat.group) or (failed_in and mark in read_proc(stat.pid, "environ"))
+    ]
     family = [member for root in roots for member in with_descendants(root, table)]
     with suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
@@ -166,5 +179,5 @@ def _kill(pid: int) -> None:
 
 if __name__ == "__main__":
     if sys.argv[2]:
-        _kill(int(sys.argv[2]))
+        _kill(int(sys.argv[2]), Path(sys.argv[1]))
     recover(Path(sys.argv[1]))

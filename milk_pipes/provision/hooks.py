@@ -15,7 +15,7 @@ from milk_config.errors import unknown
 from milk_config.layout import HOOK_SCRATCH, StrPath, read_toml
 from milk_config.model import Hook
 from milk_config.tree import KeyPath
-from milk_pipes.provision.confdir import as_confdir, conf_files, is_remote
+from milk_pipes.provision.confdir import as_confdir, conf_files, is_remote, local_source
 from milk_pipes.provision.hashing import Hasher, size_of
 from milk_pipes.system import files
 from milk_pipes.system.listener import QUIET, Action, Listener
@@ -88,31 +88,40 @@ class Hooks:
         """What would stop a pending hook: its key, why, and whether that is certain."""
         from shutil import which
 
-        pending, made = self.pending(), {self.data / hook.product for hook in self.hooks}
+        pending, made = self.pending(), [self.data / hook.product for hook in self.hooks]
         for index, hook in enumerate(self.hooks):
             if hook.id not in pending:
                 continue
             for name, path in self.inputs(hook).items():
                 if path not in made and not path.exists():
                     yield ("hooks", index, "inputs"), f"{name} does not exist", True
-            if hook.command:
-                first = hook.command[0]
-                is_path = "/" in first or first.endswith(".py")
-                program = os.path.normpath(self.data / first) if is_path else first
-                mode = os.R_OK if first.endswith(".py") else os.X_OK
-                if Path(program) not in made and not which(program, mode, hook.env.get("PATH")):
-                    yield ("hooks", index, "command"), f"{first} is not a program, as seen from data/", True
-            elif not (source := self.confdir / os.path.expanduser(str(hook.source))).exists():
-                if not is_remote(str(hook.source)):
+            if why := self._why_it_cannot_run(hook, made):
+                yield ("hooks", index, "command"), why, True
+            if hook.source and not (source := local_source(self.confdir, hook.source)).exists():
+                if not is_remote(hook.source):
                     yield ("hooks", index, "source"), f"{source} does not exist", source not in made
-                elif which("rsync"):
-                    yield ("hooks", index, "source"), "is on another machine", False
                 else:
-                    yield (
-                        ("hooks", index, "source"),
-                        "is on another machine, and rsync is not installed",
-                        True,
-                    )
+                    lacking = "" if which("rsync") else ", and rsync is not installed"
+                    yield ("hooks", index, "source"), f"is on another machine{lacking}", bool(lacking)
+
+    def _why_it_cannot_run(self, hook: Hook, yet_to_be_made: Collection[Path] = ()) -> str:
+        from shutil import which
+
+        for place, word in enumerate(hook.command or ()):
+            path, is_python = Path(os.path.normpath(self.data / word)), word.endswith(".py")
+            if any(map(path.is_relative_to, yet_to_be_made)) or "\0" in word:
+                continue
+            is_script = word.startswith("../scripts/") or (place == 0 and (is_python or "/" in word))
+            if is_script and not os.path.exists(path) and (place == 0 or not re.search(r"\s", word)):
+                hint = f"; did you mean ../{word}?" * os.path.exists(self.confdir / word)
+                return f"{word} does not exist, as seen from data/{hint}"
+            if place == 0 and not is_python:
+                if not (program := which(str(path) if is_script else word, path=hook.env.get("PATH"))):
+                    return f"{word} is not executable; chmod +x it" if is_script else f"{word} is not on PATH"
+                with suppress(PermissionError), open(program, "rb") as file:
+                    if re.match(rb"#![^\n]*\r", file.read(200)):
+                        return f"{word} has Windows line endings, which a shell cannot read; save it with LF"
+        return ""
 
     def run_pending(self, refetch: Collection[str], lock: int, listener: Listener) -> list[Action]:
         done = []
@@ -136,6 +145,8 @@ class Hooks:
         inputs = {name: hasher.of(path) for name, path in self.inputs(hook).items()}
         if missing := [name for name, digest in inputs.items() if digest is None]:
             raise MilkPipesError(f"hook {hook.id} cannot run: its input {missing[0]} is missing")
+        if why := self._why_it_cannot_run(hook):
+            raise MilkPipesError(f"hook {hook.id} cannot run: {why}")
         with making(hook, self.confdir, lock, listener):
             self._write_tag(hook, hasher, inputs)
 
@@ -163,7 +174,8 @@ class Hooks:
 
 
 def _declaration_digest(hook: Hook) -> str:
-    declared = {**hook._asdict(), "env": dict(hook.env), "secrets": dict(hook.secrets), "timeout": None}
+    env = dict(hook.env) if hook.command else {}  # what a fetch yields does not depend on it
+    declared = {**hook._asdict(), "env": env, "secrets": dict(hook.secrets), "timeout": None}
     return hashlib.sha256(json.dumps(declared, sort_keys=True).encode()).hexdigest()
 
 

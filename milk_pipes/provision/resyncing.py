@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from milk_config import Config, ConfigError, MilkPipesError, confresolve
 from milk_config.errors import unknown
-from milk_config.layers import dotted_overrides, override_tree
 from milk_config.layout import INCOMING, PROVENANCE, rootdir_part
 from milk_config.schema import IDENTITY_KEYS
 from milk_pipes.provision.drifting import UNCHANGED, ArtifactDrift, KeyChange, Sides, key_changes
 from milk_pipes.provision.hooks import consolidated
+from milk_pipes.provision.overriding import merged_overrides, review_overrides
 from milk_pipes.provision.rootdir import REMOVED, Artifacts, copy_artifacts, origin_record, save_stamps
 from milk_pipes.system import files
 from milk_pipes.system.listener import Action, Listener
@@ -90,7 +90,8 @@ class Stage:
         rootdir = self._sides.rootdir
         for part in _PARTS:
             if os.path.isdir(held := rootdir_part(rootdir, part)):
-                shutil.copytree(held, self.folder / part, ignore=shutil.ignore_patterns("__pycache__", ".#*"))
+                litter = shutil.ignore_patterns("__pycache__")
+                shutil.copytree(held, self.folder / part, ignore=litter, ignore_dangling_symlinks=True)
         (self.folder / "initdata").mkdir()
         for key in (*self._dropped, *self._taken):
             files.remove(self.folder / key)
@@ -104,21 +105,6 @@ class Stage:
         save_stamps(self.folder, self._sides.hasher)
         self.config = confresolve(self.folder)
         self.changes = key_changes(old, self.config) if old else []
-        if overrides and self._taken:
-            with suppress(ConfigError):
-                self._tell_hidden_edits(overrides)
-
-    def _tell_hidden_edits(self, overrides: Collection[str]) -> None:
-        """An override wins over the files, which surprises whoever edits that key."""
-        before, after = (
-            confresolve(rootdir_part(folder, "conf"), kind_folders=[rootdir_part(folder, "kind")])
-            for folder in (self._sides.rootdir, self.folder)
-        )
-        for key in (change.key for change in key_changes(before, after) if change.key in overrides):
-            self._listener.warning(
-                f"the edit of {key} has no effect, since the rootdir overrides it; "
-                f"`milk-pipeinit resync ROOTDIR --unset {key}` drops the override"
-            )
 
     @property
     def actions(self) -> list[Action]:
@@ -164,18 +150,6 @@ def _artifact_key(name: str, statuses: Mapping[str, ArtifactDrift]) -> str:
     raise MilkPipesError(unknown("artifact", name, statuses))
 
 
-def _overrides(
-    recorded: Mapping[str, Any], added: Mapping[str, Any], unset: Collection[str]
-) -> dict[str, Any]:
-    kept = dict(recorded)
-    for name in unset:
-        (key,) = dotted_overrides(override_tree({name: 0}))
-        if not (under := [held for held in kept if f"{held}.".startswith(f"{key}.")]):
-            raise MilkPipesError(unknown("override", name, recorded))
-        kept = {held: value for held, value in kept.items() if held not in under}
-    return dotted_overrides(override_tree(kept, added))
-
-
 @contextmanager
 def staged(
     rootdir: Path,
@@ -187,13 +161,14 @@ def staged(
 ) -> Iterator[Stage]:
     """Consolidate the confdir, and stage its changes. The rootdir is untouched until `commit`."""
     sides = Sides(rootdir)
-    merged = _overrides(sides.provenance["overrides"], overrides or {}, unset)
+    merged = merged_overrides(sides.provenance["overrides"], overrides or {}, unset)
+    review_overrides(sides, merged, listener)
     source = sides.resolve_source(merged)
     old = None
     with suppress(ConfigError):  # a broken hand edit may be what the resync is to mend
         old = confresolve(rootdir)
-    for key in sorted(IDENTITY_KEYS if old else {"name"}):
-        if (was := getattr(old, key, sides.provenance["name"])) != (now := getattr(source, key)):
+    for key in sorted(IDENTITY_KEYS & sides.provenance.keys()):
+        if (was := sides.provenance[key]) != (now := getattr(source, key)):
             raise MilkPipesError(
                 f"{key} changed from {was!r} to {now!r}. A change of identity is a new pipeline: "
                 "tear this one down, and `milk-pipeinit init` another"

@@ -19,6 +19,7 @@ from milk_config.layout import (
     is_rootdir,
     rootdir_part,
 )
+from milk_config.schema import IDENTITY_KEYS
 from milk_pipes.provision.confdir import as_confdir, conf_files, is_litter
 from milk_pipes.provision.hashing import Hasher, size_of
 from milk_pipes.provision.hooks import consolidated
@@ -58,9 +59,12 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def source_artifacts(confdir: Path, config: Config) -> Artifacts:
-    """What a rootdir takes from a confdir. A file put in data/ by hand goes; a former product does not."""
+    """What a rootdir takes from a confdir. Of former products, only those that a stream still loads."""
     held = _names_in(confdir / "data")
-    by_hand = [name for name in held if not name.endswith(".tag") and f"{name}.tag" not in held]
+    loaded = {
+        os.path.normpath(s.source).partition("/")[0] for s in config.created_streams().values() if s.source
+    }
+    by_hand = [n for n in held if n in loaded or (not n.endswith(".tag") and f"{n}.tag" not in held)]
     products = [*(hook.product for hook in config.hooks), *(name for name in by_hand if name != HOOK_SCRATCH)]
     return {
         **{f"conf/{name}": confdir / name for name in conf_files(confdir)},
@@ -92,8 +96,8 @@ def save_stamps(rootdir: Path, hasher: Hasher) -> None:
 
 
 def source_confdir(rootdir: Path, provenance: Mapping[str, Any]) -> Path:
-    """The confdir that a rootdir came from: where it was, or where it would be had both been moved."""
-    for path in (Path(provenance["confdir"]), rootdir / provenance.get("confdir_relative", ".")):
+    """The confdir that a rootdir came from: the one that was moved or copied with it, else where it was."""
+    for path in (rootdir / provenance.get("confdir_relative", "."), Path(provenance["confdir"])):
         if is_confdir(path):
             return path.resolve()
     raise MilkPipesError(
@@ -106,7 +110,7 @@ def origin_record(confdir: Path, rootdir: Path, config: Config) -> dict[str, Any
     """The part of the provenance that says where and when the artifacts were taken."""
     record: dict[str, Any] = {
         "format": PROVENANCE_FORMAT,
-        "name": config.name,
+        **{key: getattr(config, key) for key in sorted(IDENTITY_KEYS)},
         "confdir": str(confdir),
         "confdir_relative": os.path.relpath(confdir, rootdir),
         "time": datetime.now(UTC).replace(microsecond=0),

@@ -10,7 +10,7 @@ from typing import Any
 from milk_config import MilkPipesError
 from milk_config.errors import unknown
 from milk_pipes.engine.choice import FPS_SUFFIXES, MILK, chosen_engine, shm_folder
-from milk_pipes.engine.params import FLOATS, Fps, Param, is_text, read_state, write_values
+from milk_pipes.engine.params import FLOATS, ONOFF_WORDS, Fps, Param, is_text, read_state, write_values
 from milk_pipes.system.processes import Process, worker_of
 from milk_pipes.unit.declare import Unit, signature
 
@@ -116,7 +116,7 @@ def _set(fps: Fps, declared: list[str], words: list[str]) -> None:
 
 def _parse(param: Param, text: str) -> Any:
     if param.type == "ONOFF":
-        return {"on": True, "true": True, "off": False, "false": False}.get(text.lower(), text)
+        return ONOFF_WORDS.get(text.lower(), text)
     return text if is_text(param) else float(text) if param.type in FLOATS else int(text)
 
 

@@ -29,9 +29,9 @@ class OutputStream(Stream):
         if not 1 <= len(shape) <= 3 or min(shape) < 1 or wanted[1] not in DTYPES:
             raise StreamError(f"milk has no stream of {header.describe(*wanted)}, as asked for {self.name}")
         found = header.peek(self._path)
-        if not found or (found.shape, found.dtype) != wanted:
+        if not found or found.layout != wanted:
             if os.path.lexists(self._path) and (obstacle := self._obstacle()):
-                held = header.describe(found.shape, found.dtype) if found else "missing or damaged"
+                held = header.describe(*found.layout) if found else "missing or damaged"
                 raise StreamError(
                     f"stream {self.name} is {held}, not {header.describe(*wanted)}, and {obstacle}"
                 )

@@ -1,5 +1,6 @@
 import pytest
 
+from milk_pipes import Pipeline, clone
 from support import CHAIN, edit, eventually, gain, kill
 
 NIGHT = CHAIN + gain(fps="gain = 0.1") + '[systemlinkage.sim]\nspare = "input"\n'
@@ -95,3 +96,20 @@ def test_watching_and_attaching_on_a_terminal_of_80_columns(embedded):
         "needs a terminal"
         in embedded.run("milk-pipes", "attach", "amp", "-p", "demo", input="", status=1).stderr
     )
+
+
+def test_text_needs_no_quotes(machine):
+    pipeline = machine.pipeline(NIGHT)
+    pipeline.deploy()
+    for typed, held in {"hello": "hello", "a=b; $c": "a=b; $c", '"x"': "x", "": "", "true": "true"}.items():
+        machine.run("milk-pipes", "set", f"amp.label={typed}", "-p", "demo")
+        assert pipeline.get("amp.label") == held
+
+
+def test_thirty_units_fit_on_one_screen(embedded):
+    pipeline = Pipeline.up_from(clone("large", example=True))
+    pipeline.runstop("filter3")
+    terminal = embedded.terminal("sh")
+    terminal.type("milk-pipes state -p large", "Enter")
+    screen = terminal.shows("shortened to fit")
+    assert "large: mixed" in screen and "stopped: filter3\n" in screen and "16x12 float32, 0 Hz: " in screen

@@ -186,3 +186,50 @@ def test_another_encoding_is_named(confdir, encoding):
     folder = confdir('_a = "déjà"')
     (folder / "conf.toml").write_bytes((folder / "conf.toml").read_text().encode(encoding))
     assert "save it as UTF-8" in problems(folder)[0]
+
+
+@pytest.mark.parametrize(
+    ("written", "key", "expected"),
+    [
+        ('fps = "{_all}"', "gain", {"gain": 4, "name": "cam", "procinfo.RTprio": 1}),
+        ('fps = "{_all}"', "procinfo.RTprio", {"gain": 1, "name": "cam", "procinfo.RTprio": 4}),
+        ('fps.procinfo = "{_all.procinfo}"', "procinfo.RTprio", {"procinfo.RTprio": 4}),
+        (
+            'fps.procinfo = "{_all.procinfo}"',
+            "procinfo.NBthread",
+            {"procinfo.RTprio": 1, "procinfo.NBthread": 4},
+        ),
+    ],
+)
+def test_one_key_of_a_referenced_table_can_be_overridden(confdir, written, key, expected):
+    text = f'_seen = "{{compute_units.a.fps.procinfo.RTprio}}"\n[compute_units.a]\nexec = "x"\n{written}\n'
+    text += '[_all]\ngain = 1\nname = "cam"\nprocinfo.RTprio = 1\n'
+    config = confresolve(confdir(text), {f"compute_units.a.fps.{key}": 4})
+    assert config.compute_units["a"].fps == expected
+    assert config.variables["_seen"] == expected["procinfo.RTprio"]
+
+
+def test_any_table_merges_with_the_reference_below_it(confdir):
+    folder = confdir('_frame = { shape = [2], dtype = "int8" }\nstreams.s = "{_frame}"')
+    config = confresolve(folder, {"streams.s.dtype": "int16"})
+    assert config.streams["s"][2:4] == ((2,), "int16") and config.variables["_frame"]["dtype"] == "int8"
+
+
+@pytest.mark.parametrize("table", ["compute_units.d", "compute_units.d1", "templates.t"])
+def test_set_sees_the_type_that_a_family_or_a_template_ends_up_with(confdir, table):
+    text = '_delay = 0.1\n[templates.t]\nexec = "x"\nfps = { delay = "{_delay}", name = "in" }\n'
+    folder = confdir(text + '[compute_units.d]\nextends = "t"\ncount = 2')
+    typed = parse_overrides(folder, [f"{table}.fps.delay=1e-3", f"{table}.fps.name=2024_03_27"])
+    assert list(typed.values()) == [0.001, "2024_03_27"]
+
+
+def test_a_mistake_in_a_list_is_placed_in_the_list_that_won(confdir):
+    hook = '[[hooks]]\nid = "h"\ntype = "fetch"\nsource = "x"\n'
+    with pytest.raises(ConfigError, match=r"product: is required \(conf.toml:6\)"):
+        confresolve(confdir(f'includes = ["i.toml"]\n{hook}', {"i.toml": hook + 'product = "p"'}))
+
+
+def test_a_mistake_in_a_family_is_one_line(confdir):
+    with pytest.raises(ConfigError) as caught:
+        confresolve(confdir('[compute_units.u]\nexec = "{_missing}"\ncount = 3000'))
+    assert len(caught.value.problems) == 1

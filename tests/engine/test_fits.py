@@ -119,3 +119,10 @@ def test_a_cube_has_progress_and_no_second_copy(tmp_path, axes, name):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < data.nbytes / 2 and len(reports) > 3 and reports[-1] == 1 and not data.any()
+
+
+def test_an_image_after_a_table(tmp_path):
+    table = fits.BinTableHDU.from_columns([fits.Column("x", "E", array=[1.0])])
+    fits.HDUList([fits.PrimaryHDU(), table, fits.ImageHDU(np.ones((2, 3)))]).writeto(tmp_path / "a.fits")
+    with open_image(tmp_path / "a.fits", "a.fits", "numpy") as image:
+        assert image.shape == (2, 3)

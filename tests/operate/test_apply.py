@@ -8,6 +8,7 @@ import pytest
 from milk_pipes import ConfigError, MilkPipesError, Pipeline, drift
 from support import (
     CHAIN,
+    GAIN_UNIT,
     INPUT,
     calibration,
     contents,
@@ -15,6 +16,7 @@ from support import (
     edit,
     flows,
     gain,
+    kill,
     passes,
     pids,
     state,
@@ -80,7 +82,7 @@ def test_an_overwritten_tuned_value_is_kept_in_a_snapshot(machine, conf):
     pipeline = machine.running(INPUT + gain(fps="gain = 0.5"))
     pipeline.set({"amp.gain": 0.7})
     edit(conf, "gain = 0.5", "gain = 2.0")
-    pipeline.apply()
+    assert pipeline.apply(dry_run=True) == pipeline.apply()
     assert pipeline.get("amp.gain") == 2.0 and pipeline.snapshots()[-1].values == {"amp.gain": 0.7}
 
 
@@ -258,3 +260,67 @@ def test_apply_ends_where_a_fresh_up_would(machine, conf, seed):
     applied = outcome(machine, pipeline)
     pipeline.nuke()
     assert outcome(machine, Pipeline.up_from(conf, link)) == applied
+
+
+def test_a_unit_that_ends_by_itself_is_run_once(machine, conf):
+    pipeline = machine.running(CHAIN)
+    append(conf, gain("poke", "procinfo = { triggermode = 0, loopcntMax = 1 }"))
+    (conf / "scripts").mkdir()
+    (conf / "scripts/gain.py").write_text(GAIN_UNIT)
+    assert verbs(pipeline.apply(restart=True)).count("start poke") == 1
+    assert pipeline.apply(restart=True) == [] and pipeline.get("poke.status.frames") == 1
+
+
+def test_a_stream_is_seen_through_the_pipelines_own_link(machine, conf):
+    bench = '[streams.bench]\nshape = [2, 2]\ndtype = "float32"\n[systemlinkage.sim]\ninput = "bench"\n'
+    pipeline = machine.running(INPUT + gain() + bench, link="sim")
+    edit(conf, "[2, 2]", "[3, 3]")
+    assert_refused(machine, pipeline, "amp: its stream bench is made anew")
+    assert pipeline.apply(dry_run=True) == pipeline.apply(restart=True)
+    assert flows(pipeline, "bench", "scaled")
+
+
+@pytest.mark.parametrize("restarted_by_hand", [False, True])
+def test_a_value_tried_with_set_takes_effect_once_it_is_configured(embedded, conf, restarted_by_hand):
+    pipeline = embedded.running(INPUT + gain())
+    pipeline.set({"amp.result": "other"})
+    assert pipeline.state(rates=False).units["amp"].warnings == ["result takes effect at its next start"]
+    if restarted_by_hand:
+        pipeline.runstop()
+        pipeline.runstart()
+    append(conf, 'result = "other"')
+    assert ("stop amp" in verbs(pipeline.apply(restart=True))) != restarted_by_hand
+    assert flows(pipeline, result="other")
+
+
+@pytest.mark.parametrize("old", ['input = "camera"', 'in_name = "middle"'])
+def test_nothing_is_stopped_that_could_not_start_again(machine, conf, old):
+    machine.foreign_stream("camera")
+    pipeline = machine.running(CHAIN + '[systemlinkage.sim]\ninput = "camera"', link="sim")
+    before = pids(pipeline)
+    edit(conf, old, old[:-2] + '"')
+    with pytest.raises(ConfigError, match=r"nothing provides .*(camer|middl)\b.*could not start"):
+        pipeline.apply(restart=True)
+    assert pids(pipeline) == before
+
+
+def test_mending_a_script_restarts_the_units_that_died_of_it(embedded, conf):
+    unit = GAIN_UNIT.replace("from milk", "import os, helper\nfrom milk")
+    text = CHAIN + gain(fps='result = "r{index}"', more="count = 2")
+    pipeline = embedded.running(text, {"scripts/gain.py": unit, "scripts/helper.py": ""})
+    for name in ("amp0", "amp1", "a"):
+        kill(pids(pipeline)[name][1])
+    (conf / "scripts/helper.py").write_text("mended = True")
+    assert verbs(pipeline.apply(restart=True))[-2:] == ["start amp0", "start amp1"]
+    assert embedded.heard.said("still dead, until `milk-pipes runstart a`")
+
+
+def test_an_override_does_not_keep_a_deleted_unit(embedded, conf):
+    pipeline = embedded.running(CHAIN + gain())
+    pipeline.set({"amp.gain": 0.3})
+    pipeline.snapshot(keep=True)
+    edit(conf, gain(), "")
+    with pytest.raises(MilkPipesError, match=r"add --unset compute_units\.amp "):
+        pipeline.apply(restart=True)
+    pipeline.apply(restart=True, unset=["compute_units.amp"])
+    assert list(pids(pipeline)) == ["a", "b"]

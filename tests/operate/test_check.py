@@ -113,3 +113,24 @@ def test_clashes_with_a_deployed_pipeline(machine):
     problems = found(machine, INPUT + delay("b", "input", "y"), name="demo_a")
     assert problems.keys() == {"loop_number", "compute_units.b", "streams.input"}
     assert all("demo" in problem.why or "not this pipeline's" in problem.why for problem in problems.values())
+
+
+def test_a_key_that_does_not_resolve_hides_no_other_mistake(machine):
+    text = INPUT + gain(fps='gian = 1\nprocinfo.trigermode = 1\nlabel = "{_none}"')
+    text += '[compute_units.b]\nexec = "no-such-unit"'
+    keys = ["amp.fps.gian", "amp.fps.label", "amp.fps.procinfo.trigermode", "b.exec"]
+    assert sorted(found(machine, text)) == [f"compute_units.{key}" for key in keys]
+
+
+def test_a_missing_script_is_found_wherever_it_is_in_the_command(embedded):
+    text = '[[hooks]]\nid = "h"\ntype = "command"\ncommand = ["sh", "../scripts/typo.sh"]\nproduct = "p"\n'
+    text += '[compute_units.cam]\ncommand = ["sh", "scripts/typo.sh"]'
+    assert found(embedded, text).keys() == {"hooks[0].command", "compute_units.cam.command"}
+
+
+def test_a_python_units_streams_are_checked(embedded):
+    text = gain(fps='source = "drak"\nprocinfo.triggermode = 0', more="count = 2")
+    assert [problem.why for problem in check(embedded.confdir(text)).warnings] == [
+        "nothing provides the stream drak",
+        "amp0 writes stream scaled too",
+    ]

@@ -176,18 +176,20 @@ def test_without_its_record_of_streams_a_pipeline_unlinks_and_deletes_none(machi
     pipeline.teardown()
     machine.assert_cold()
     assert machine.read("input").shape == (4, 3)
-    with pytest.raises(ConfigError, match="not this pipeline's; remove it"):
+    with pytest.raises(ConfigError, match="not this pipeline's"):
         pipeline.up()
 
 
 def test_the_claim_is_gone(machine):
     pipeline = machine.running(LINKED, link="sim")
+    pipeline.set({"a.procinfo.triggerdelay": 0.5})  # which is not configured
     shutil.rmtree(machine.shm / "pipe_rundirs/demo")
     assert state(pipeline) == "inconsistent"
     with pytest.raises(MilkPipesError, match=r"no claim.*teardown"):
         pipeline.deploy()
     pipeline.teardown()
     machine.assert_cold()
+    assert pipeline.snapshots()[-1].values == {"a.procinfo.triggerdelay": 0.5}
 
 
 def test_the_claim_is_from_an_earlier_boot(machine):
@@ -216,7 +218,7 @@ def test_the_rootdir_was_moved_or_deleted(machine, moved):
     assert not old.exists()
     pipeline = pipeline if moved else Pipeline(init("demo-conf"))
     pipeline.up("sim")
-    pipeline.restore("last" if moved else saved.detail.rpartition(" in ")[2])
+    pipeline.restore("last" if moved else saved.detail.split()[-1].strip("`"))
     assert pipeline.get("a.delaysec") == 0.002
 
 
@@ -281,7 +283,7 @@ def test_the_disk_fills(machine):
         machine.assert_cold()
         filler.unlink()
         pipeline.up()
-        pipeline.restore(saved.detail.rpartition(" in ")[2])
+        pipeline.restore(saved.detail.split()[-1].strip("`"))
         assert pipeline.get("b.delaysec") == 0.5
 
 

@@ -269,3 +269,16 @@ def test_a_real_executable_without_pymilk_is_an_error(embedded):
     env["PATH"] = f"{tools}:{os.path.dirname(sys.executable)}:/usr/bin:/bin"
     done = embedded.run("milk-pipes", "up", embedded.confdir(CHAIN), status=1, env=env)
     assert "is a real milk executable" in done.stderr and "pyMilk" in done.stderr
+
+
+def test_a_unit_that_dies_of_its_first_step_is_not_called_started(machine):
+    unit = GAIN_UNIT.replace("* self.gain", "* self.gian")
+    with pytest.raises(MilkPipesError, match=r"(?s)amp ended as it started.*gian"):
+        machine.running(INPUT + gain(fps="procinfo.triggermode = 0"), {"scripts/gain.py": unit})
+
+
+def test_teardown_typed_in_one_of_the_pipelines_own_windows(machine):
+    pipeline = machine.running(CHAIN)
+    machine.tmux("send-keys", "-t", "=demo_a:=ctrl", "milk-pipes teardown -p ..", "Enter")
+    eventually(lambda: state(pipeline) == "cold")
+    machine.assert_cold()

@@ -83,3 +83,19 @@ def test_waiting_for_a_unit_that_ends_by_itself(machine, fails):
     else:
         pipeline.run_plan("measure")
     assert pipeline.get("amp.status.frames") == (30 if fails else 40)
+
+
+def test_a_dry_run_runs_no_task(embedded):
+    plan = '[plans.deploy]\nsteps = ["ClaimRundir", "note", "RunStart"]\naccepts = "any"'
+    pipeline = embedded.pipeline(CHAIN + plan, {"scripts/plans.py": TASKS})
+    assert verbs(pipeline.deploy(dry_run=True)) == ["claim demo", "run note", "run RunStart"]
+    embedded.assert_cold()
+
+
+def test_a_confdirs_own_stopping_plans_work_from_any_state(embedded):
+    steps = '["RunStop", "ConfStop", "KillTmux", "DestroyFPS", "ReleaseRundir"]'
+    pipeline = embedded.running(f'{CHAIN}[plans]\nteardown.steps = {steps}\nrunstop.steps = ["RunStop"]')
+    (embedded.shm / "demo_a.efps").unlink()
+    pipeline.runstop()
+    pipeline.teardown()
+    embedded.assert_cold()

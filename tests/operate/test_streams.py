@@ -7,7 +7,22 @@ import pytest
 from astropy.io import fits
 
 from milk_pipes import ConfigError, MilkPipesError
-from support import CHAIN, INPUT, calibration, delay, edit, flows, gain, passes, state, verbs
+from support import (
+    CHAIN,
+    GAIN_UNIT,
+    INPUT,
+    calibration,
+    delay,
+    edit,
+    eventually,
+    flows,
+    gain,
+    kill,
+    passes,
+    pids,
+    state,
+    verbs,
+)
 
 LINKS = """
 [systemlinkage.sim]
@@ -189,3 +204,62 @@ def test_a_reshaped_stream_that_another_pipeline_links_to_is_refused(embedded):
     with pytest.raises(ConfigError, match="theirs links to it"):
         pipeline.apply(restart=True)
     assert embedded.read("theirs").shape == (4, 3)
+
+
+def test_a_linkage_brings_its_value_even_where_that_is_the_base_value(machine):
+    pipeline = machine.pipeline(INPUT + gain(fps="gain = 0.5") + LINKS + "[modes.hardware.amp]\ngain = 0.5")
+    pipeline.deploy()
+    pipeline.link("sim")
+    pipeline.set({"amp.gain": 9.0})
+    pipeline.link("hardware")
+    assert pipeline.get("amp.gain") == 0.5 and pipeline.snapshots()[-1].values == {"amp.gain": 9.0}
+
+
+def test_a_stream_set_aside_survives_the_loss_of_its_link(machine):
+    pipeline = machine.pipeline(CHAIN + LINKS)
+    pipeline.deploy()
+    pipeline.stream("input").write(FLAT)
+    pipeline.link("hardware")
+    machine.path("input").unlink()
+    assert verbs(pipeline.apply()) == ["link input"]
+    pipeline.unlink()
+    assert np.array_equal(machine.read("input"), FLAT)
+
+
+def test_a_link_that_someone_redirected_is_theirs(embedded):
+    pipeline = embedded.pipeline(CHAIN + LINKS)
+    pipeline.deploy()
+    pipeline.link("hardware")
+    embedded.path("input").unlink()
+    embedded.path("input").symlink_to(embedded.path("theirs"))
+    with pytest.raises(ConfigError, match="someone else's link"):
+        pipeline.apply()
+    pipeline.teardown()
+    assert links(embedded) == {"input": "theirs"}
+
+
+def test_an_output_that_does_not_fit_its_remote_fails_the_start(machine):
+    machine.foreign_stream("simcam")
+    machine.foreign_stream("simdm", (9, 9))
+    with pytest.raises(
+        MilkPipesError, match=r"it is a link to simdm|output was replaced.*runstop.*unlink all"
+    ):
+        machine.running(CHAIN + LINKS, link="sim")
+    assert (machine.read("simdm") == 5).all()
+
+
+def test_another_pipelines_output_is_not_taken_over(machine):
+    machine.running(CHAIN)
+    with pytest.raises(ConfigError, match="stream output is the output of b in pipeline demo"):
+        machine.running(INPUT.replace("input", "own") + delay("c", "own", "output"), name="other", loop=8)
+
+
+def test_a_stream_made_late_is_still_ours_after_a_crash(embedded):
+    unit = GAIN_UNIT.replace("self.frames += 1", 'type(self.result)("embedded", DIR, "late").create((2,))')
+    unit = f"from pathlib import Path\nDIR = Path('{embedded.shm}')\n{unit}"
+    pipeline = embedded.running(INPUT + gain(), {"scripts/gain.py": unit})
+    passes(pipeline, result="scaled")
+    eventually(embedded.path("late").exists)
+    kill(pids(pipeline)["amp"][1])
+    pipeline.runstart()
+    assert "delete late" in verbs(pipeline.teardown(streams=True))

@@ -137,3 +137,46 @@ def test_a_snapshot_of_format_1_opens(embedded):
     pipeline.restore("old")
     assert (pipeline.get("amp.gain"), pipeline.get("amp.procinfo.loopcntMax")) == (0.25, 1000000)
     assert embedded.heard.said("amp.gone is not restored")
+
+
+def test_restoring_the_last_twice_is_as_once(embedded):
+    pipeline = embedded.running(AMP)
+    pipeline.set({"amp.gain": 0.5})
+    pipeline.snapshot()
+    pipeline.set({"amp.gain": 0.2})
+    undo = pipeline.restore("last")[0].detail.split()[-1].strip("`")
+    assert pipeline.restore("last") == [] and pipeline.get("amp.gain") == 0.5
+    pipeline.restore(undo)
+    assert pipeline.get("amp.gain") == 0.2
+
+
+def test_a_snapshot_of_a_mere_switch_does_not_hide_the_tuning(embedded):
+    pipeline = embedded.running(AMP)
+    for values in ({"amp.gain": 0.5}, {"amp.loopON": True}):
+        pipeline.set(values)
+        pipeline.teardown()
+        pipeline.up()
+    pipeline.restore("last")
+    assert pipeline.get("amp.gain") == 0.5
+
+
+def test_no_spelling_and_no_damage_lets_restore_close_a_loop(embedded):
+    pipeline = embedded.running(AMP)
+    pipeline.set({"amp.loopON": True})
+    edit(pipeline.snapshot("on").path, "loopON", "fps.loopON")
+    pipeline.set({"amp.loopON": False})
+    pipeline.restore("on")
+    (embedded.shm / "pipe_rundirs/demo/applied.json").write_text("")
+    with pytest.raises(MilkPipesError, match="inconsistent"):
+        pipeline.restore("on")
+    assert pipeline.get("amp.loopON") is False
+
+
+def test_a_configured_switch_is_on_only_from_the_first_deploy(embedded):
+    pipeline = embedded.running(AMP.replace("loopON = false", "loopON = true"))
+    assert pipeline.get("amp.loopON") is True
+    pipeline.runstop()
+    kill(pids(pipeline)["amp"][0])
+    open_engine().fps_path("demo_amp").unlink()
+    pipeline.up()
+    assert pipeline.get("amp.loopON") is False

@@ -60,3 +60,12 @@ def test_list_shows_confdirs_and_rootdirs_even_broken(confdir, tmp_path):
     (folder / "conf.toml").write_text("[")
     found = [(f.kind, f.name, bool(f.problem)) for f in list_folders(tmp_path)]
     assert found == [("confdir", None, True), ("rootdir", "demo", False)]
+
+
+def test_replacing_conf_files_deletes_nothing_in_a_shared_folder(confdir, tmp_path):
+    copy = clone(source := confdir(""), tmp_path / "elsewhere")
+    (shared := tmp_path / "shared").mkdir()
+    (shared / "tool.py").touch()
+    (copy / "scripts").symlink_to(shared)
+    clone(source, copy.parent, delete=True)
+    assert (shared / "tool.py").exists()

@@ -166,3 +166,23 @@ def test_a_hook_gets_its_env_and_secret_and_no_message_shows_the_secret(confdir,
     (folder / "scripts/make.sh").write_text("echo key=$KEY; false")
     with pytest.raises(MilkPipesError, match=r"key=\*\*\*$"):
         consolidate(folder)
+
+
+@pytest.mark.parametrize(
+    ("program", "script", "why"),
+    [
+        ("../scripts/make.sh", "#!/bin/sh\r\ntouch made\r\n", "Windows line endings"),
+        ("scripts/make.sh", "", r"did you mean \.\./scripts/make\.sh"),
+    ],
+)
+def test_a_script_that_cannot_run_is_explained(confdir, program, script, why):
+    text = MAKE.replace('"sh", "../scripts/make.sh"', f'"{program}"')
+    with pytest.raises(MilkPipesError, match=why):
+        consolidate(confdir(text, FILES | {"scripts/make.sh": script}))
+
+
+def test_a_failed_hook_takes_even_its_daemon_along(confdir):
+    script = "setsid -f sh -c 'echo $$ >../pid; exec sleep 600'; until [ -s ../pid ]; do :; done; exit 1"
+    with pytest.raises(MilkPipesError, match="exit status 1"):
+        consolidate(folder := confdir(MAKE, FILES | {"scripts/make.sh": script}))
+    assert not is_alive(int((folder / "pid").read_text()))

@@ -167,3 +167,44 @@ def test_a_confdir_and_its_rootdir_may_move_together(source, tmp_path):
     for folder in (init(source), source):
         folder.rename(moved / folder.name)
     assert drifted(moved / "demo-rootdir") == {}
+
+
+def test_a_change_of_env_fetches_nothing_anew(source):
+    rootdir = init(source)
+    (source / "calib").write_text("two")
+    resync(rootdir, overrides={"env.THREADS": 2})
+    assert (rootdir / "initdata/flat").read_text() == "one" and consolidate(source) == []
+
+
+def test_a_former_product_stays_while_a_stream_loads_it(source):
+    rootdir = init(source)
+    edit(source, TEXT.split("\n")[1], 'streams.flat.source = "flat"')
+    assert verbs(resync(rootdir).actions) == ["copy conf/conf.toml"]
+
+
+def test_a_copied_pair_follows_the_copied_confdir(source, tmp_path):
+    for folder in (source, init(source)):
+        shutil.copytree(folder, tmp_path / "copy" / folder.name)
+    assert drift(tmp_path / "copy/demo-rootdir").confdir == tmp_path / "copy/demo-conf"
+
+
+def test_identity_is_that_of_init_whatever_the_rootdir_says_now(source):
+    rootdir = init(source)
+    edit(rootdir / "conf", "loop_number = 7", "loop_number = 8")
+    resync(rootdir, overwrite_local=True)
+    (rootdir / "conf/conf.toml").write_text("[")
+    edit(source, "loop_number = 7", "loop_number = 9")
+    with pytest.raises(MilkPipesError, match="loop_number changed from 7 to 9"):
+        resync(rootdir, overwrite_local=True)
+
+
+def test_a_confdir_that_does_not_parse_makes_no_product_drift(source):
+    rootdir = init(source)
+    edit(source, "gain = 0.1", "gain = ")
+    assert drifted(rootdir) == {"conf/conf.toml": ("modified", "unchanged")} and drift(rootdir).problems
+
+
+def test_an_export_has_the_toml_files_that_were_not_merged(source, tmp_path):
+    (source / "optics.toml").write_text("diameter = 8")
+    exported = export(init(source), tmp_path / "out")
+    assert sorted(path.name for path in exported.glob("*.toml")) == ["conf.toml", "optics.toml"]

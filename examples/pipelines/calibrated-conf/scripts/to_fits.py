@@ -5,5 +5,7 @@ import sys
 import numpy as np
 from astropy.io import fits
 
-values = np.loadtxt(sys.argv[1], np.float32, delimiter=",", encoding="utf-8-sig")
+values = np.loadtxt(sys.argv[1], np.float32, delimiter=",", comments=None, encoding="utf-8-sig")
+if not values.size or not np.isfinite(values).all():
+    sys.exit(f"{sys.argv[1]} is empty, or holds a value that is not a finite number")
 fits.writeto(sys.argv[2], (values != 0).astype(np.uint8) if "--mask" in sys.argv else values)
