@@ -11,6 +11,7 @@ from milk_config.errors import Problem
 from milk_config.expand import Lineage
 from milk_config.layers import Layer
 from milk_config.positions import key_lines
+from milk_config.schema import UNSUBSTITUTED
 from milk_config.tree import BASE, MISSING, KeyPath, find, join_key
 
 _SOURCE_OF_TABLE: dict[str | int, str] = {"defaults": "default", "templates": "template"}
@@ -48,7 +49,7 @@ class Tracer:
                         _SOURCE_OF_TABLE.get(candidate[0], "file") if layer.source == "file" else layer.source
                     )
                     line = self._line(layer, candidate)
-                    named = () if path[0] in references.UNSUBSTITUTED else _references(written, path)
+                    named = () if path[0] in UNSUBSTITUTED else _references(written, path)
                     key = join_key(candidate)
                     return Origin(value, source, layer.file, line, key, written, tuple(dict.fromkeys(named)))
         return Origin(value, "default", None, None, join_key(path), value, ())

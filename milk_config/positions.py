@@ -1,6 +1,7 @@
 """The line on which each key of a TOML text is written. The only module that knows toml-rs."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +13,16 @@ from milk_config.tree import KeyPath, canonical, split_key
 def key_lines(text: str) -> dict[KeyPath, int]:
     """Lines by key path, for a text that tomli has accepted. A table has its first line."""
     lines: dict[KeyPath, int] = {}
+    in_values: set[int] = set()
     with suppress(toml_rs.TOMLDecodeError):
-        _walk(toml_rs.load_with_metadata(text, toml_version="1.1.0").meta["nodes"], (), lines)
+        for path, node in _nodes(toml_rs.load_with_metadata(text, toml_version="1.1.0").meta["nodes"], ()):
+            span = node.get("value_line") or node["key_line"]
+            first, last = (span, span) if isinstance(span, int) else span
+            _note(path, node.get("key_line", first), lines)
+            in_values.update(range(first, last + 1) if "key_line" in node and first != last else ())
     # toml-rs gives no position for a [table] header.
     for number, line in enumerate(text.split("\n"), 1):
-        if header := re.match(r"\s*\[([^\[\]]+)\]\s*(#|$)", line):
+        if number not in in_values and (header := re.match(r"\s*\[([^\[\]]+)\]\s*(#|$)", line)):
             with suppress(ValueError):
                 _note(split_key(header[1]), number, lines)
     return lines
@@ -29,15 +35,15 @@ def _note(path: KeyPath, line: int, lines: dict[KeyPath, int]) -> None:
         path = path[:-1]
 
 
-def _walk(node: Any, path: KeyPath, lines: dict[KeyPath, int]) -> None:
+def _nodes(node: Any, path: KeyPath) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    """Each value that has a position."""
     if isinstance(node, list):
         for index, item in enumerate(node):
-            _walk(item, (*path, index), lines)
+            yield from _nodes(item, (*path, index))
     elif isinstance(node, dict):
-        line = node.get("key_line", node.get("value_line"))
-        if isinstance(line, int | tuple):  # a value with its position, not a table of such
-            _note(path, line if isinstance(line, int) else line[0], lines)
-            _walk(node.get("value"), path, lines)
+        if isinstance(node.get("key_line", node.get("value_line")), int | tuple):  # not a table of such
+            yield path, node
+            yield from _nodes(node.get("value"), path)
         else:
             for key, child in node.items():
-                _walk(child, (*path, key), lines)
+                yield from _nodes(child, (*path, key))

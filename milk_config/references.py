@@ -6,7 +6,6 @@ from typing import Any
 from milk_config.schema import TOP_LEVEL
 
 Reference = tuple[str, str | None]  # a dotted key, and its format spec
-UNSUBSTITUTED = ("hooks", "dataloads", "includes", "kind")
 
 _ANGLE_KEY = rf"(?:_[\w-]*|{'|'.join(TOP_LEVEL.keys)})(?:\.[\w-]+)*"
 _TOKEN = re.compile(rf"\{{\{{|\}}\}}|\{{([^{{}}]*)\}}|<<{_ANGLE_KEY}>>|<({_ANGLE_KEY})>|[{{}}]")

@@ -77,7 +77,6 @@ class ListOf:
                 self.item.check(item, (*path, index), faults)
 
     def json(self, substituted: bool) -> Tree:
-        substituted = substituted and not isinstance(self.item, Table)
         schema = {"type": "array", "items": self.item.json(substituted), "minItems": self.sizes.start}
         return _or_reference(schema, substituted)
 
@@ -103,12 +102,16 @@ class Named:
 
 
 class Table:
-    """A table with a closed set of keys, each with its rule and a line of help."""
+    """A closed set of keys, each with its rule and a line of help. A `literal` one takes no reference."""
 
     def __init__(
-        self, keys: Mapping[str, tuple[Rule, str]], required: Collection[str] = (), variables: bool = False
+        self,
+        keys: Mapping[str, tuple[Rule, str]],
+        required: Collection[str] = (),
+        literal: Collection[str] = (),
+        variables: bool = False,
     ) -> None:
-        self.keys, self.required, self.variables = keys, required, variables
+        self.keys, self.required, self.literal, self.variables = keys, required, literal, variables
 
     def accepts(self, key: str, value: Any, faults: Faults, path: KeyPath = ()) -> bool:
         """Check one key's value, and say whether it passed."""
@@ -138,7 +141,8 @@ class Table:
 
     def json(self, substituted: bool) -> Tree:
         keys = {
-            key: {"description": about, **rule.json(substituted)} for key, (rule, about) in self.keys.items()
+            key: {"description": about, **rule.json(substituted and key not in self.literal)}
+            for key, (rule, about) in self.keys.items()
         }
         schema = {"type": "object", "properties": keys, "additionalProperties": False}
         if self.variables:

@@ -6,6 +6,7 @@ from milk_config.rules import ListOf, ListOrTable, Named, Parameters, Table, Val
 from milk_config.tree import Tree
 
 IDENTITY_KEYS = frozenset({"long_name", "name", "loop_number"})
+UNSUBSTITUTED = ("hooks", "dataloads", "includes", "kind")
 MAX_FPS_NAME = 63  # beyond this pyMilk's keys break
 DTYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64")
 STEP_PATTERN = r"\s*([A-Za-z_]\w*)\s*(?:\[\s*([\w-]+(?:\s*,\s*[\w-]+)*)\s*\]\s*)?"
@@ -69,6 +70,7 @@ UNIT = Table(
         "env": ENV,
         "secrets": SECRETS,
     },
+    literal=("count",),
     variables=True,
 )
 
@@ -132,6 +134,7 @@ TOP_LEVEL = Table(
         "plans": (ListOrTable(ListOf(WORD), Named(NAME, PLAN)), "the plans allowed to run, or new plans"),
     },
     required=("long_name", "name", "loop_number"),
+    literal=UNSUBSTITUTED,
     variables=True,
 )
 

@@ -7,6 +7,7 @@ from typing import Any
 from milk_config import limits, references
 from milk_config.errors import suggest
 from milk_config.expand import Lineage
+from milk_config.schema import UNSUBSTITUTED
 from milk_config.tree import BASE, FAILED, MISSING, Faults, KeyPath, Tree, copied, join_key, merge
 
 _NEW, _WAITING, _DONE = range(3)
@@ -32,7 +33,7 @@ def substitute(tree: Tree, lineages: Mapping[str, Lineage], faults: Faults) -> d
     """
     work = _Substitution(tree, lineages, faults)
     slots: list[_Slot] = []
-    kept = {key: tree.pop(key) for key in references.UNSUBSTITUTED if key in tree}
+    kept = {key: tree.pop(key) for key in UNSUBSTITUTED if key in tree}
     _collect(tree, (), slots)
     tree |= kept
     try:

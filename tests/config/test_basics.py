@@ -233,3 +233,10 @@ def test_a_mistake_in_a_family_is_one_line(confdir):
     with pytest.raises(ConfigError) as caught:
         confresolve(confdir('[compute_units.u]\nexec = "{_missing}"\ncount = 3000'))
     assert len(caught.value.problems) == 1
+
+
+@pytest.mark.parametrize("value", ['"""\n[compute_units.a]\n"""', "[\n['compute_units']\n]"])
+def test_a_line_inside_a_value_is_no_table_header(confdir, value):
+    with pytest.raises(ConfigError) as caught:
+        confresolve(confdir(f"_note = {value}\n[compute_units.a]\n"))
+    assert [problem.line for problem in caught.value.problems] == [8]

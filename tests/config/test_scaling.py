@@ -3,6 +3,7 @@
 import resource
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import jsonschema
 import pytest
@@ -166,3 +167,20 @@ def test_the_schema_accepts_the_examples_and_no_unknown_key(path):
     jsonschema.validate(written, json_schema())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({**written, "loop_numbr": 1}, json_schema())
+
+
+@pytest.mark.parametrize(
+    ("text", "is_valid"),
+    [
+        ('compute_units.a = { exec = "x", enabled = "{_on}" }', True),
+        ('compute_units.a = { exec = "x", count = "{_n}" }', False),
+        ('includes = "{_none}"', False),
+        ('hooks = "{_none}"', False),
+    ],
+)
+def test_the_schema_and_the_resolver_agree_on_where_a_reference_may_stand(confdir, text, is_valid):
+    folder = confdir(f"_on = true\n_n = 2\n_none = []\n{text}")
+    written = tomli.loads((folder / "conf.toml").read_text())
+    assert jsonschema.Draft202012Validator(json_schema()).is_valid(written) == is_valid
+    with nullcontext() if is_valid else pytest.raises(ConfigError):
+        confresolve(folder)
