@@ -72,14 +72,15 @@ def load(session: Session, changes: Sequence[Change]) -> None:
             if image and live.applied.streams.get(name):  # half-written data must not pass for the old
                 live.applied.streams[name] = ""
                 session.save()
-            _fill(session, name, layout, image)
+            _fill(session, name, layout, image, change.edit)
         live.applied.streams[name] = digest
         if image:
             session.save()
     session.save()
 
 
-def _fill(session: Session, name: str, layout: Layout, image: "Image | None") -> None:
+def _fill(session: Session, name: str, layout: Layout, image: "Image | None", is_edit: bool) -> None:
+    """Without an image, a stream that fits keeps its content, unless an edit has taken its source away."""
     ledger, engine = session.ledger, session.live.engine
     path = ledger.aside_path(name) if session.live.is_covered(name) else engine.stream_path(name)
     found = header.peek(path)
@@ -94,11 +95,14 @@ def _fill(session: Session, name: str, layout: Layout, image: "Image | None") ->
                 raise MilkPipesError(
                     f"cannot create stream {name} in {engine.shm_dir}: {error.strerror}"
                 ) from None
-        if image:
+        if image or (is_edit and not fresh):
             from milk_pipes.engine.stream import Stream
 
             with Stream(fresh or path) as stream:
-                image.copy_into(stream.data, partial(session.listener.progress, f"loading {name}"))
+                if image:
+                    image.copy_into(stream.data, partial(session.listener.progress, f"loading {name}"))
+                else:
+                    stream.data.fill(0)
                 stream.post()
         if fresh:
             ledger.add(name, fresh)

@@ -324,3 +324,13 @@ def test_an_override_does_not_keep_a_deleted_unit(embedded, conf):
         pipeline.apply(restart=True)
     pipeline.apply(restart=True, unset=["compute_units.amp"])
     assert list(pids(pipeline)) == ["a", "b"]
+
+
+def test_a_stream_that_loses_its_source_loses_that_data(machine, conf):
+    text, files = calibration(FLAT)
+    hook = text.partition("[[dataloads]]")[0]
+    pipeline = machine.running(hook + '[streams.flat]\nsource = "flat.fits"', files)
+    inode = machine.path("flat").stat().st_ino
+    edit(conf, 'source = "flat.fits"', 'shape = [4, 3]\ndtype = "float32"')
+    assert "create flat" in verbs(pipeline.apply())
+    assert not machine.read("flat").any() and machine.path("flat").stat().st_ino == inode
