@@ -1,16 +1,18 @@
 """Check: everything that can be known before a configuration is deployed, all at once."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from milk_config import ConfigError, MilkPipesError, confresolve
 from milk_config.errors import suggest
+from milk_config.layers import read_layers
 from milk_config.layout import StrPath, is_confdir
 from milk_config.procinfo import cpus_of
 from milk_config.resolve import sound_units
-from milk_config.tree import KeyPath
+from milk_config.tree import KeyPath, split_key
 from milk_pipes.engine.choice import MILK
 from milk_pipes.engine.params import Value, fitted
 from milk_pipes.operate import plans, stream_checks
@@ -27,6 +29,7 @@ from milk_pipes.provision.rootdir import conf_folder
 from milk_pipes.system.secrets import FETCH_VARIABLE, fetch_secret
 
 _MAX_PATH = 199  # bytes, in milk
+_VARIABLE_DEPTH = {"compute_units": 3, "templates": 3, "defaults": 2}
 
 
 def check(directory: StrPath, *, secrets: bool = False) -> Findings:
@@ -75,6 +78,7 @@ def _everything(session: Session, changes: Collection[Change]) -> Iterator[Findi
     yield from stream_checks.single_steps(session)
     yield from stream_checks.outputs(session)
     yield from _cpus(session)
+    yield from _idle_overrides(session)
     yield from stream_checks.data(session, changes)
     yield from stream_checks.links(session, changes)
     yield from _machine(session, changes)
@@ -147,6 +151,19 @@ def _cpus(session: Session) -> Iterator[Finding]:
         elif shared := sorted(cpus & users.keys()):
             yield WARNING, path, f"shares CPU {shared[0]} with {users[shared[0]]}"
         users = dict.fromkeys(cpus, name) | users
+
+
+def _idle_overrides(session: Session) -> Iterator[Finding]:
+    """A variable may have any name, so nothing else finds a misspelled one."""
+    overrides = session.config.overrides
+    keys = (path[: _VARIABLE_DEPTH.get(str(path[0]), 1)] for path in map(split_key, overrides))
+    if variables := [path for path in dict.fromkeys(keys) if str(path[-1]).startswith("_")]:
+        layers = read_layers(session.goal.directory, {}, [], ()).layers
+        texts = [layer.content for layer in layers if layer.file] + list(overrides.values())
+        named = dict.fromkeys(re.findall(r"\b_[\w-]+", "\n".join(map(str, texts))))
+        for path in variables:
+            if (name := str(path[-1])) not in named:
+                yield WARNING, path, f"has no effect, since nothing refers to it{suggest(name, named)}"
 
 
 def _machine(session: Session, changes: Collection[Change]) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from milk_pipes import check
+from milk_pipes import check, init
 from support import CHAIN, INPUT, calibration, contents, delay, gain
 
 
@@ -134,3 +134,10 @@ def test_a_python_units_streams_are_checked(embedded):
         "nothing provides the stream drak",
         "amp0 writes stream scaled too",
     ]
+
+
+def test_an_override_of_a_misspelled_variable_is_pointed_out(embedded):
+    confdir = embedded.confdir("_gain = 0.5\n" + INPUT + gain(fps='gain = "{_gain}"'))
+    rootdir = init(confdir, overrides={"_gian": 0.1, "_low": 0.2, "_gain": "{_low}", "env._OPTIONS": 1})
+    ((key, why, *_),) = check(rootdir).warnings
+    assert (key, why) == ("_gian", "has no effect, since nothing refers to it; did you mean _gain?")
