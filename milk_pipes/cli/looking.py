@@ -1,7 +1,6 @@
 """The commands that only look."""
 
 import os
-import sys
 
 import click
 
@@ -69,7 +68,7 @@ def attach(unit: str, where: str) -> None:
     Ctrl-C in its `run` window stops the unit.
     """
     argv = milk_pipes.Pipeline(where).attach_command(unit)
-    if not sys.stdin.isatty():
+    if not os.isatty(0):
         raise MilkPipesError(f"attach needs a terminal; `milk-pipes logs {unit}` prints its output")
     os.execvp(argv[0], argv)
 

@@ -84,9 +84,9 @@ def cli(errstack: bool) -> None:
         signal.signal(signal.SIGHUP, lambda *_: None)  # a lost terminal must not cut a change short
     with suppress(MilkPipesError):  # the command reports it
         if chosen_engine() == MILK:
-            from milk_pipes.engine.bridge import start_early
+            from milk_pipes.engine.bridge import fork_early
 
-            start_early()
+            fork_early()
 
 
 for _command in (*lifecycle.COMMANDS, *looking.COMMANDS, *tuning.COMMANDS):

@@ -1,7 +1,6 @@
 """Printing: results to stdout, progress and warnings to stderr, and nothing but text into a pipe."""
 
 import os
-import sys
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ _WORTH_A_BAR = 50 * 10**6  # bytes
 
 def width() -> int | None:
     """None in a pipe, where nothing is wrapped or cut."""
-    return (os.get_terminal_size().columns or 80) if sys.stdout.isatty() else None
+    return (os.get_terminal_size().columns or 80) if os.isatty(1) else None
 
 
 def height() -> int:
@@ -98,11 +97,11 @@ class Printer(Listener):
         )
 
     def output(self, line: str) -> None:
-        if sys.stderr.isatty():
+        if os.isatty(2):
             say(f"  | {line}", err=True)
 
     def progress(self, label: str, done: int, total: int) -> None:
-        if total < _WORTH_A_BAR or not sys.stderr.isatty():
+        if total < _WORTH_A_BAR or not os.isatty(2):
             return
         if not self._bar:
             from rich.console import Console

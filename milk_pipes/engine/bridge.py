@@ -6,39 +6,55 @@ MILK_SHM_DIR it sees. So it runs in a child, which is replaced when it dies.
 
 import os
 import pickle
-import subprocess
+import signal
 import sys
+import threading
 import weakref
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from milk_config import MilkPipesError
+from milk_pipes.engine import bridge_server
 from milk_pipes.engine.params import FpsError
 
 
 class Bridge:
-    def __init__(self) -> None:
-        self._start()
+    def __init__(self, *, fork: bool = False) -> None:
+        self._turn = threading.Lock()
+        self._start(fork)
 
-    def _start(self) -> None:
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "bridge_server.py")],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, "MILK_SHM_DIR": ".", "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is the parent's to handle
-        )
-        self._end = weakref.finalize(self, _end, self._child)
+    def _start(self, fork: bool = False) -> None:
+        """The child has a session of its own, since Ctrl-C is the parent's to handle."""
+        (its_input, requests), (replies, its_output) = os.pipe(), os.pipe()
+        self._requests, self._replies = open(requests, "wb"), open(replies, "rb")  # noqa: SIM115
+        with open(its_input, "rb"), open(its_output, "wb"):
+            if not fork:
+                argv = [sys.executable, "-P", bridge_server.__file__]
+                pipes = [(os.POSIX_SPAWN_DUP2, its_input, 0), (os.POSIX_SPAWN_DUP2, its_output, 1)]
+                pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=pipes, setsid=True)
+            elif not (pid := os.fork()):
+                try:
+                    os.setsid()
+                    os.close(requests)  # or its input would never end
+                    os.close(replies)
+                    os.dup2(its_input, 0)
+                    os.dup2(its_output, 1)
+                    bridge_server.serve()
+                finally:
+                    os._exit(0)
+        self._end = weakref.finalize(self, _end, pid, self._requests, self._replies)
 
     def call(self, request: str, folder: str, name: str, values: Any = None) -> Any:
+        with self._turn:
+            return self._call((request, folder, name, values))
+
+    def _call(self, message: object) -> Any:
         if not self._end.alive:
             self._start()
-        assert self._child.stdin and self._child.stdout
         try:
-            pickle.dump((request, folder, name, values), self._child.stdin)
-            self._child.stdin.flush()
-            reply = pickle.load(self._child.stdout)
+            pickle.dump(message, self._requests)
+            self._requests.flush()
+            reply = pickle.load(self._replies)
         except (EOFError, BrokenPipeError):
             self._end()
             raise FpsError("pyMilk crashed on it: the file is cut short, or from another milk") from None
@@ -57,18 +73,23 @@ class Bridge:
         return reply
 
 
-_started_early: list[Bridge] = []
+_forked: list[Bridge] = []
 
 
-def start_early() -> None:
-    """Let pyMilk load now, on another core, for the next `open_bridge`."""
-    _started_early.append(Bridge())
+def fork_early() -> None:
+    """Spare each `open_bridge` a new Python. Only for a process with no thread or lock yet."""
+    _forked.append(Bridge(fork=True))
 
 
 def open_bridge() -> Bridge:
-    return _started_early.pop() if _started_early else Bridge()
+    return _forked[0] if _forked else Bridge()
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    with suppress(BrokenPipeError), child:
-        child.kill()
+def _end(pid: int, *pipes: BinaryIO) -> None:
+    with suppress(ChildProcessError):  # a program that reaps its own children may have been first
+        if not os.waitpid(pid, os.WNOHANG)[0]:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+    for pipe in pipes:
+        with suppress(BrokenPipeError):
+            pipe.close()

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import sys
 from contextlib import closing
 from typing import Any
 
@@ -24,16 +23,17 @@ def _answer(request: str, folder: str, name: str, values: Any) -> Any:
 
 
 def serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # pyMilk prints
+    os.environ |= {"MILK_SHM_DIR": ".", "OPENBLAS_NUM_THREADS": "1"}
     try:
         import milk_pipes.engine.milk_fps  # noqa: F401  (now, while the parent is still busy)
     except ImportError as error:
         pickle.dump(ImportError(str(error)), replies)
         replies.flush()
-        sys.stdin.buffer.read()
+        requests.read()
         return
-    requests = os.fdopen(0, "rb")
     while requests.peek(1):
         try:
             reply = _answer(*pickle.load(requests))

@@ -51,6 +51,12 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
     return function
 
 
+@cache
+def _param(key: str, kind: Any) -> Param:
+    """pyMilk does not show the flags, so liveness is judged from the type."""
+    return Param(kind.name, PROCINFO[key].live if key in PROCINFO else kind.name in (*FLOATS, "ONOFF"))
+
+
 def _connect(name: str, role: str) -> Any:
     handle = (ctypes.c_uint64 * 2048)()  # room for any version's FUNCTION_PARAMETER_STRUCT
     signature = ctypes.c_long, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int
@@ -79,7 +85,7 @@ def _silenced() -> Iterator[None]:
 
 class MilkFps:
     def __init__(self, folder: str, name: str) -> None:
-        with open(f"{folder}/{name}{SUFFIX}", "r+b") as file:  # pyMilk would call a forbidden file absent
+        with open(f"{folder}/{name}{SUFFIX}", "r+b", 0) as file:  # pyMilk calls a forbidden file absent
             if not file.read(1):
                 raise FpsError("its file is empty")
         self._name = name
@@ -90,11 +96,9 @@ class MilkFps:
         keys = list(self._fps.key_types)
         keywords = "\n".join(f"{name}.{key}" for key in keys)
         for key, enum in self._fps.key_types.items():
-            # pyMilk does not show the flags, so liveness is judged from the type.
-            live = PROCINFO[key].live if key in PROCINFO else enum.name in (*FLOATS, "ONOFF")
-            param = Param(enum.name, live)
-            if enum.name in _PYMILK_GETS_WRONG or keywords.count(key) > f"{name}.{key}".count(key):
-                self._c_types[key] = "STRING" if is_text(param) else enum.name.replace("PID", "INT32")
+            param = _param(key, enum)
+            if param.type in _PYMILK_GETS_WRONG or keywords.count(key) > f"{name}.{key}".count(key):
+                self._c_types[key] = "STRING" if is_text(param) else param.type.replace("PID", "INT32")
                 param = param._replace(blocked=self._obstacle(key, keys))
             self.params[key] = param
 
@@ -106,10 +110,9 @@ class MilkFps:
         )
         mine = self._keyword(key)
         for other in keys:
-            theirs = self._keyword(other)
             if (
                 other != key
-                and mine in theirs
+                and mine in (theirs := self._keyword(other))
                 and index_of(self._handle, mine) == index_of(self._handle, theirs)
             ):
                 return f"cannot be reached: milk would take it for {other}, which is declared before it"

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from milk_pipes.engine import header
@@ -39,10 +40,15 @@ def replaced_streams(live: Live, unit: str) -> list[str]:
     }
     for name in sorted(named):
         inodes = {int(inode) for inode, file in mapped if file in (name, live.links.get(name))}
-        path = live.engine.stream_path(name)
-        if inodes and not (os.path.exists(path) and path.stat().st_ino in inodes):
+        if inodes and _inode(live.engine.stream_path(name)) not in inodes:
             found.append(name)
     return found
+
+
+def _inode(path: os.PathLike[str]) -> int | None:
+    with suppress(OSError):
+        return os.stat(path).st_ino
+    return None
 
 
 def is_starved(live: Live, unit: str, before: Pulse | None, advanced: dict[str, int]) -> bool:

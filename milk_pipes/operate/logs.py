@@ -40,7 +40,7 @@ def last_run(path: Path) -> tuple[str, bool]:
     """The end of what the latest worker printed, and whether the log has seen it end."""
     data = b""
     for each in (path, _older(path)):
-        with suppress(OSError), each.open("rb") as file:
+        with suppress(OSError), each.open("rb", buffering=0) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES + len(data)))
             data = file.read(_TAIL_BYTES - len(data)) + data
     output = data.decode(errors="replace").rpartition(f"{MARK} started")[2].partition("\n")[2]

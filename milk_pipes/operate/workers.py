@@ -45,7 +45,7 @@ def recorded_units(rundir: Path) -> list[str]:
 def read_worker(record: Path, fps_name: str, fps_pid: int) -> Worker:
     announced = worker_of(fps_pid, fps_name)
     try:
-        with open(record, "rb") as file:
+        with open(record, "rb", buffering=0) as file:
             line, _, status = os.fsdecode(file.read()).partition("\n")
             written_ns = os.fstat(file.fileno()).st_mtime_ns
         boot, _, line = line.partition(" ")
@@ -57,4 +57,4 @@ def read_worker(record: Path, fps_name: str, fps_pid: int) -> Worker:
     launched = Process(stat.pid, stat.start_ticks)
     if status.strip().isdecimal():
         return Worker(announced, launched, False, int(status), written_ns)
-    return Worker(announced, launched, bool(launched.stat()))
+    return Worker(announced, launched, launched == announced or bool(launched.stat()))

@@ -16,7 +16,7 @@ class Stat(NamedTuple):
 def read_proc(pid: int | str, name: str) -> str:
     """A file of /proc/<pid>; empty when the process is gone or is not ours to look at."""
     try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return os.fsdecode(file.read())
     except OSError:
         return ""

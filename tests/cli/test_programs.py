@@ -62,9 +62,10 @@ def test_ctrl_c_exits_130(embedded):
     assert watcher.returncode == 130
 
 
-def test_a_reader_that_leaves_does_not_cut_a_command_short(embedded):
-    embedded.run("sh", "-c", 'milk-pipes up "$0" | true', embedded.confdir(CHAIN))
-    assert embedded.json("milk-pipes", "state", "--no-rates", "-p", "demo")["state"] == "running"
+@pytest.mark.parametrize("output", ["| true", ">&-", "<&- >&- 2>&-"])
+def test_a_reader_that_leaves_does_not_cut_a_command_short(machine, output):
+    machine.run("sh", "-c", f'milk-pipes up "$0" {output}', machine.confdir(CHAIN))
+    assert machine.json("milk-pipes", "state", "--no-rates", "-p", "demo")["state"] == "running"
 
 
 @pytest.mark.parametrize(

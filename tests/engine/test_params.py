@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +11,7 @@ from milk_pipes import MilkPipesError
 from milk_pipes.engine.choice import chosen_engine
 from milk_pipes.engine.engines import open_engine
 from milk_pipes.engine.params import FpsError
-from support import DELAY, HAS_MILK, delay
+from support import DELAY, HAS_MILK, INPUT, delay
 
 TRAPS = """
 from milk_pipes.unit import Parameter, Unit
@@ -123,3 +124,10 @@ def test_nothing_stands_in_silently(embedded, monkeypatch):
         monkeypatch.setenv("MILK_PIPES_ENGINE", engine)
         (embedded.folder / DELAY).write_text("#!/bin/sh\ntouch $MILK_SHM_DIR/probe.fps.shm")
         assert "pyMilk" in embedded.run("milk-pipes", "deploy", "-p", "demo", status=1).stderr
+
+
+def test_threads_that_share_a_pipeline_get_their_own_answers(machine):
+    pipeline = machine.pipeline(INPUT + delay("a", "input", "x", 0.25) + delay("b", "input", "y", 0.5))
+    pipeline.deploy()
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(pipeline.get, ["a.delaysec", "b.delaysec"] * 100)) == [0.25, 0.5] * 100
