@@ -1,6 +1,7 @@
 """Looking at a running pipeline beside resolving it, and one edit beside teardown and up."""
 
 import itertools
+import os
 
 from bench.inputs import delays
 from bench.measure import ENGINE, Job, race, row, run
@@ -10,6 +11,8 @@ def rows(scale):
     from milk_pipes import Pipeline
 
     count, values = 30 * scale, (number / 1e4 for number in itertools.count(20))
+    if ENGINE == "milk":  # its conf processes poll, and 150 of them leave a core no time for anything else
+        count = min(count, 50 * len(os.sched_getaffinity(0)))
     folder, about = delays(count), f"{count} units, {ENGINE}"
     run("milk-pipes", "up", folder)
     commands = {"state --no-rates": [], "get": ["u1.delaysec"], "set": ["u1.delaysec=0.001"]}

@@ -48,12 +48,13 @@ class Tmux:
     def __init__(self, socket: str) -> None:
         self.socket = socket
 
-    def _call(self, words: Sequence[str]) -> "subprocess.CompletedProcess[bytes]":
+    def _call(self, words: Sequence[str], commands: int = 1) -> "subprocess.CompletedProcess[bytes]":
+        seconds = patience() * (3 + commands / 20)  # on a busy machine each new window takes its time
         env = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
         argv = ["tmux", "-u", "-S", self.socket, *words]
         try:
             return subprocess.run(
-                argv, env=env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=3 * patience()
+                argv, env=env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
             )
         except FileNotFoundError:
             raise MilkPipesError("tmux is not installed, and every unit runs in it") from None
@@ -86,15 +87,15 @@ class Tmux:
         that they start, where a `pkill -f` of one unit's name would find it.
         """
         os.makedirs(os.path.dirname(self.socket), 0o700, exist_ok=True)
-        lines = (
+        lines = [
             " ".join("'" + word.replace("'", "'\"'\"'") + "'" for word in command) for command in commands
-        )
+        ]
         with open(os.memfd_create("tmux"), "wb", buffering=0) as script:
             script.write(os.fsencode("".join(f"{line}\n" for line in lines)))
             words = ["start-server", ";", "source-file", f"/proc/{os.getpid()}/fd/{script.fileno()}"]
-            done = self._call(words)
+            done = self._call(words, len(lines))
             if b"server exited" in done.stderr:  # it was on its way out, after its last session
-                done = self._call(words)
+                done = self._call(words, len(lines))
         if done.returncode or done.stderr.startswith(b"error"):
             raise _failure(done)
 
