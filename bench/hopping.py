@@ -1,5 +1,6 @@
 """One hop through a Python unit, beside a plain pyMilk loop: two of each pass a frame round a ring."""
 
+import os
 import statistics
 import sys
 import time
@@ -54,6 +55,8 @@ def pymilk_hop(pipeline):
 
 
 def rows(scale):
+    # On two cores a unit may get its answer before it has gone to sleep, which would hide half a hop.
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     shape, text = [32 * scale, 32], '[defaults]\nexec = "scripts/copy_unit.py"\n'
     for source, result in (["ping", "pong"], ["pong", "ping"]):
         text += f'[streams.{source}]\nshape = {shape}\ndtype = "float32"\n'
