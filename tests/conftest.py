@@ -1,8 +1,12 @@
 import os
+import signal
 
 import pytest
 
 from support import Machine, needs_milk, write_confdir
+
+# A run that a script starts with `&` ignores Ctrl-C, and so would each command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _private(engine, tmp_path, monkeypatch):
