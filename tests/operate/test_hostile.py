@@ -253,6 +253,7 @@ def test_shared_memory_fills(machine):
         fill(machine.shm)
         pipeline.set({"amp.loopON": False, "amp.gain": 0.5})
         pipeline.runstop("a")
+        fill(machine.shm)  # a C unit frees its process record as it ends
         with pytest.raises(OSError, match="No space left"):
             pipeline.runstart()
         pipeline.teardown()
