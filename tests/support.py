@@ -10,6 +10,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from collections import namedtuple
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -212,12 +213,18 @@ class Terminal:
     def type(self, *keys):
         self.tmux("send-keys", *keys)
 
-    def shows(self, text):
+    def shows(self, *texts):
+        """The screen, once all of the texts are on it: it can be caught half drawn."""
         deadline = time.monotonic() + 30
-        while text not in (screen := self.tmux("capture-pane", "-p", "-J")):
+        while True:
+            screen = self.tmux("capture-pane", "-p", "-J")
+            if all(text in screen for text in texts):
+                return screen
             assert time.monotonic() < deadline, screen
             time.sleep(0.05)
-        return screen
+
+
+Seen = namedtuple("Seen", "pid command environ")
 
 
 class Machine:
@@ -286,24 +293,27 @@ class Machine:
         return np.frombuffer(self.path(name).read_bytes(), "i4", 10, at).tolist()
 
     def processes(self):
+        """Each is read once, as it may have ended by the time that a test looks at it."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("TMUX_TMPDIR") == str(self.tmux_dir) and is_alive(process.pid):
-                    found.append(process)
-        # pyMilk's bridge is ours for as long as a Pipeline is held.
-        return [p for p in found if p.pid != os.getpid() and not self._is_bridge(p)]
+                environ = process.environ()
+                if environ.get("TMUX_TMPDIR") != str(self.tmux_dir) or not is_alive(process.pid):
+                    continue
+                command = " ".join(process.cmdline())
+                # pyMilk's bridge is ours for as long as a Pipeline is held.
+                is_bridge = process.ppid() == os.getpid() and "bridge_server" in command
+                if process.pid != os.getpid() and not is_bridge:
+                    found.append(Seen(process.pid, command, environ))
+        return found
 
-    @staticmethod
-    def _is_bridge(process):
-        with suppress(psutil.Error):
-            return process.ppid() == os.getpid() and "bridge_server" in process.cmdline()[-1]
-        return True
+    def commands(self, ending=""):
+        return [process.command for process in self.processes() if process.command.endswith(ending)]
 
     def assert_cold(self):
         """No process, session, FPS, link or claim is left."""
         wait_for(lambda: not self.processes(), 5)
-        assert [process.cmdline() for process in self.processes()] == []
+        assert self.commands() == []
         assert self.sessions() == []
         left = [*self.shm.glob("*fps*"), *self.shm.glob("proc.*"), *self.shm.glob("pipe_rundirs/[!.]*")]
         assert left + [path for path in self.shm.iterdir() if path.is_symlink()] == []
@@ -312,7 +322,7 @@ class Machine:
         self.tmux("kill-server")
         while alive := self.processes():
             for process in alive:
-                with suppress(psutil.Error):
-                    process.kill()
+                with suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGKILL)
         for folder in (self.shm, self.tmux_dir):
             shutil.rmtree(folder)

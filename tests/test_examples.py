@@ -107,5 +107,5 @@ def test_an_installed_package_runs_its_example(embedded, source):
     embedded.run(venv / "bin/milk-pipeinit", "clone", "--example", "pipelinebasic")
     embedded.run(venv / "bin/milk-pipes", "up", "pipelinebasic-conf")
     assert flows(Pipeline("basic"))
-    workers = [" ".join(p.cmdline()) for p in embedded.processes() if p.cmdline()[-1].endswith(":runstart")]
+    workers = embedded.commands(":runstart")
     assert len(workers) == 2 and all(f"{venv}/lib/" in command for command in workers)

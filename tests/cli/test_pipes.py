@@ -84,14 +84,14 @@ def test_watching_and_attaching_on_a_terminal_of_80_columns(embedded):
     embedded.running(NIGHT)
     terminal = embedded.terminal("sh")
     terminal.type("milk-pipes state --watch -p demo", "Enter")
-    screen = terminal.shows("gain is ready")
+    screen = terminal.shows("demo: running", "gain is ready")
     assert screen.startswith("demo: running") and max(map(len, screen.splitlines())) <= 80
     embedded.run("milk-pipes", "runstop", "b", "-p", "demo")
-    assert terminal.shows("demo: mixed").count("UNIT") == 1
+    assert terminal.shows("demo: mixed", "UNIT").count("UNIT") == 1
     terminal.type("C-c")
     terminal.shows("Interrupted")
     terminal.type("clear; milk-pipes attach amp -p demo", "Enter")
-    assert "gain is ready" in terminal.shows("[demo_amp]")
+    terminal.shows("[demo_amp]", "gain is ready")
     assert (
         "needs a terminal"
         in embedded.run("milk-pipes", "attach", "amp", "-p", "demo", input="", status=1).stderr

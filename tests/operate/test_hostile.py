@@ -42,7 +42,7 @@ def test_two_operators_run_the_same_commands_at_once(machine):
     for argv in (["up", "demo-conf", "--link", "sim"], ["runstop", "-p", "demo"], ["runstart", "-p", "demo"]):
         ends = at_once(*[["milk-pipes", *argv]] * 2)
         assert [status for status, _ in ends] == [0, 0], ends
-    assert len([p for p in machine.processes() if "runstart" in " ".join(p.cmdline())]) == 2
+    assert len(machine.commands(":runstart")) == 2
     assert flows(Pipeline("demo"), "bench")
     assert [status for status, _ in at_once(*[["milk-pipes", "teardown", "-p", "demo"]] * 2)] == [0, 0]
     machine.assert_cold()

@@ -94,7 +94,7 @@ class Night:
         assert (last.values, last.links) == ({"amp.gain": 0.7, "a.delaysec": 0.002}, ["sim"])
 
     def workers(self, command):
-        return sum(any(word.endswith(command) for word in p.cmdline()) for p in self.machine.processes())
+        return len(self.machine.commands(command))
 
     def end(self):
         if self.rootdir.exists():

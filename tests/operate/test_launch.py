@@ -99,8 +99,8 @@ def test_a_secret_reaches_its_process_and_nothing_else(embedded, monkeypatch):
     server = psutil.Process(pids(pipeline)["server"][1])
     assert server.environ()["CAMERA_KEY"] == secret
     for process in embedded.processes():
-        assert secret not in str(process.cmdline())
-        assert process == server or secret not in str(process.environ())
+        assert secret not in process.command
+        assert process.pid == server.pid or secret not in str(process.environ)
     for folder in (embedded.folder, embedded.shm, embedded.tmux_dir):
         assert [name for name, data in contents(folder).items() if secret.encode() in data] == []
     shown = [embedded.tmux("show-environment", *target) for target in (["-g"], ["-t", "=demo_server"])]
@@ -116,8 +116,10 @@ def test_a_secret_that_cannot_be_read_starts_nothing(embedded):
 
 def test_a_command_unit_stops_with_its_children(embedded):
     pipeline = embedded.running(command(["sh", "-c", "sleep 600 & setsid sleep 600 & wait"]))
-    children = psutil.Process(pids(pipeline)["server"][1]).children()
-    assert len(children) == 2 and state(pipeline) == "running"
+    server = psutil.Process(pids(pipeline)["server"][1])
+    eventually(lambda: len(server.children()) == 2)
+    children = server.children()
+    assert state(pipeline) == "running"
     pipeline.runstop()
     assert not any(is_alive(child.pid) for child in children)
 
@@ -179,9 +181,9 @@ def test_what_someone_started_in_a_window_survives_a_start(embedded):
     pipeline = embedded.pipeline(CHAIN)
     pipeline.deploy()
     embedded.tmux("send-keys", "-t", "=demo_a:=run", "sleep 613", "Enter")
-    eventually(lambda: any(p.cmdline() == ["sleep", "613"] for p in embedded.processes()))
+    eventually(lambda: "sleep 613" in embedded.commands())
     pipeline.runstart()
-    assert flows(pipeline) and any(p.cmdline() == ["sleep", "613"] for p in embedded.processes())
+    assert flows(pipeline) and "sleep 613" in embedded.commands()
 
 
 def test_a_unit_stops_although_its_window_is_in_copy_mode(machine):
