@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from milk_pipes.operate.report import deployed_pipelines
     from milk_pipes.pipeline import Pipeline, resync, run_plan
     from milk_pipes.provision.confdir import clone, list_folders
-    from milk_pipes.provision.drifting import drift
-    from milk_pipes.provision.exporting import export
+    from milk_pipes.provision.drift import drift
+    from milk_pipes.provision.export import export
     from milk_pipes.provision.hooks import consolidate
     from milk_pipes.provision.rootdir import init
     from milk_pipes.system.listener import Action, Listener
@@ -45,8 +45,8 @@ __getattr__ = lazy_exports(
         "operate.report": "deployed_pipelines",
         "pipeline": "Pipeline resync run_plan",
         "provision.confdir": "clone list_folders",
-        "provision.drifting": "drift",
-        "provision.exporting": "export",
+        "provision.drift": "drift",
+        "provision.export": "export",
         "provision.hooks": "consolidate",
         "provision.rootdir": "init",
         "system.listener": "Action Listener",

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from milk_pipes.engine.stream import Stream
     from milk_pipes.operate.graphs import Graph
     from milk_pipes.operate.report import State
-    from milk_pipes.provision.resyncing import Resync
+    from milk_pipes.provision.resync import Resync
 
 
 class Pipeline:
@@ -73,7 +73,7 @@ class Pipeline:
         return pipeline
 
     def _require_source(self, confdir: Path) -> None:
-        from milk_pipes.provision.drifting import drift
+        from milk_pipes.provision.drift import drift
 
         recorded = read_provenance(self.rootdir)["confdir"]
         found = None
@@ -106,7 +106,7 @@ class Pipeline:
                 folder = Ledger(self._site.shm_dir, self.name).make_folder()
                 stack.enter_context(locked(folder, self.name, folder / "holder"))
                 if (self.rootdir / INCOMING).exists():
-                    from milk_pipes.provision.resyncing import finish
+                    from milk_pipes.provision.resync import finish
 
                     finish(self.rootdir)
             self._held.session = session = Session(self._site, self.listener, command, dry_run)
@@ -223,7 +223,7 @@ class Pipeline:
         overwrite_local: bool = False,
     ) -> "Resync":
         """Bring the confdir's edits into the rootdir alone, while nothing runs."""
-        from milk_pipes.provision.resyncing import Resync, staged
+        from milk_pipes.provision.resync import Resync, staged
 
         with self._changing("resync") as session:
             if running := session.live.running:

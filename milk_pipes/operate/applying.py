@@ -10,7 +10,7 @@ from milk_pipes.operate.goal import build_goal
 from milk_pipes.operate.health import replaced_streams
 from milk_pipes.operate.session import Session
 from milk_pipes.operate.states import require
-from milk_pipes.provision.resyncing import staged
+from milk_pipes.provision.resync import staged
 
 
 def apply(session: Session, restart: bool, unset: Collection[str]) -> None:

@@ -17,7 +17,7 @@ from milk_pipes.engine.choice import EMBEDDED, FPS_SUFFIXES, MILK
 from milk_pipes.engine.engines import Engine
 from milk_pipes.operate.applied import Program, Signature
 from milk_pipes.operate.logs import quoted_output
-from milk_pipes.provision.hashing import Hasher
+from milk_pipes.provision.hashes import Hasher
 from milk_pipes.provision.rootdir import conf_folder
 from milk_pipes.system.processes import describe_exit
 from milk_pipes.system.waiting import patience, wait_for

@@ -15,7 +15,7 @@ from milk_pipes.operate.session import Session
 from milk_pipes.operate.site import Site, machine_shm_dir
 from milk_pipes.operate.states import flaws, state_of
 from milk_pipes.operate.workers import Worker
-from milk_pipes.provision.drifting import drift
+from milk_pipes.provision.drift import drift
 from milk_pipes.system.listener import QUIET
 
 _RATE_SECONDS = 0.5

@@ -16,7 +16,7 @@ from milk_config.layout import HOOK_SCRATCH, StrPath, read_toml
 from milk_config.model import Hook
 from milk_config.tree import KeyPath
 from milk_pipes.provision.confdir import as_confdir, conf_files, is_remote, local_source
-from milk_pipes.provision.hashing import Hasher, size_of
+from milk_pipes.provision.hashes import Hasher, size_of
 from milk_pipes.system import files
 from milk_pipes.system.listener import QUIET, Action, Listener
 from milk_pipes.system.locks import locked

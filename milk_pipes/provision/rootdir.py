@@ -21,7 +21,7 @@ from milk_config.layout import (
 )
 from milk_config.schema import IDENTITY_KEYS
 from milk_pipes.provision.confdir import as_confdir, conf_files, is_litter
-from milk_pipes.provision.hashing import Hasher, size_of
+from milk_pipes.provision.hashes import Hasher, size_of
 from milk_pipes.provision.hooks import consolidated
 from milk_pipes.system import files
 from milk_pipes.system.listener import QUIET, Listener

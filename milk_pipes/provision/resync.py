@@ -13,9 +13,9 @@ from milk_config import Config, ConfigError, MilkPipesError, confresolve
 from milk_config.errors import unknown
 from milk_config.layout import INCOMING, PROVENANCE, rootdir_part
 from milk_config.schema import IDENTITY_KEYS
-from milk_pipes.provision.drifting import UNCHANGED, ArtifactDrift, KeyChange, Sides, key_changes
+from milk_pipes.provision.drift import UNCHANGED, ArtifactDrift, KeyChange, Sides, key_changes
 from milk_pipes.provision.hooks import consolidated
-from milk_pipes.provision.overriding import merged_overrides, review_overrides
+from milk_pipes.provision.overrides import merged_overrides, review_overrides
 from milk_pipes.provision.rootdir import REMOVED, Artifacts, copy_artifacts, origin_record, save_stamps
 from milk_pipes.system import files
 from milk_pipes.system.listener import Action, Listener

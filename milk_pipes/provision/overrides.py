@@ -8,7 +8,7 @@ from milk_config.errors import unknown
 from milk_config.layers import dotted_overrides, override_tree
 from milk_config.resolve import evaluate
 from milk_config.tree import MISSING, find, join_key, split_key
-from milk_pipes.provision.drifting import Sides
+from milk_pipes.provision.drift import Sides
 from milk_pipes.provision.rootdir import conf_folder
 from milk_pipes.system.listener import Listener
 
