@@ -1,4 +1,4 @@
-"""Public names that are imported on first use, since every command and unit pays for its imports."""
+"""Names that are imported on first use, since every command and unit pays for its imports."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -12,5 +12,16 @@ def lazy_exports(package: str, names_by_module: dict[str, str]) -> Callable[[str
             if name in names.split():
                 return getattr(import_module(f"{package}.{module}"), name)
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find
+
+
+def lazy_submodules(package: str, names: list[str]) -> Callable[[str], object]:
+    """A module `__getattr__` that loads each of these submodules when it is first used."""
+
+    def find(name: str) -> object:
+        if name not in names:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return import_module(f"{package}.{name}")
 
     return find

@@ -99,7 +99,7 @@ class Config:
     _trace: "Callable[[], Tracer]" = field(compare=False, repr=False)
 
     def fps_name(self, unit: str) -> str:
-        return f"{self.name}_{unit}"
+        return default_fps_name(self.name, unit)
 
     def fps_values(self, unit: str, modes: Iterable[str] = ()) -> dict[str, Scalar]:
         """A unit's parameters while the linkages `modes` are applied."""
@@ -156,6 +156,10 @@ class Config:
     @cached_property
     def _tracer(self) -> "Tracer":
         return self._trace()
+
+
+def default_fps_name(pipeline: str, unit: str) -> str:
+    return f"{pipeline}_{unit}"
 
 
 def build_config(tree: Tree, kind_file: str | None, overrides: Tree, trace: "Callable[[], Tracer]") -> Config:

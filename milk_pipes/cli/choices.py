@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 import milk_pipes
+from milk_pipes.cli.printer import printing
 from milk_pipes.cli.program import completing, json_option
-from milk_pipes.cli.terminal import Printer
 
 
 def _pipelines(_: click.Context) -> Iterable[str]:
@@ -35,9 +35,8 @@ def acting(function: Callable[..., None]) -> Callable[..., None]:
     @json_option
     @wraps(function)
     def command(where: str, as_json: bool, **options: Any) -> None:
-        printer = Printer(as_json)
-        function(milk_pipes.Pipeline(where, listener=printer), **options)
-        printer.finish(options.get("dry_run", False))
+        with printing(as_json, options.get("dry_run", False)) as printer:
+            function(milk_pipes.Pipeline(where, listener=printer), **options)
 
     return command
 
@@ -47,7 +46,7 @@ def offering(names: "Callable[[milk_pipes.Pipeline], Iterable[str]]") -> Callabl
 
 
 def _parameters(pipeline: "milk_pipes.Pipeline") -> Iterable[str]:
-    units = [name for name, unit in pipeline.config.compute_units.items() if unit.exec]
+    units = [name for name, unit in pipeline.config.compute_units.items() if not unit.command]
     return [f"{name}.{key}" for name in units for key in pipeline.get(name)]
 
 

@@ -11,8 +11,9 @@ from milk_config import MilkPipesError
 from milk_config.layout import is_confdir, is_rootdir
 from milk_pipes.cli import choices
 from milk_pipes.cli.choices import acting, pipeline_option
+from milk_pipes.cli.printer import printing
 from milk_pipes.cli.program import FOLDER, dry_run_option, json_option, unset_option
-from milk_pipes.cli.terminal import Printer, print_json, say
+from milk_pipes.cli.terminal import print_json, say
 
 if TYPE_CHECKING:
     from milk_pipes import Pipeline
@@ -30,15 +31,16 @@ def up(confdir: str | None, mode: str | None, where: str, as_json: bool) -> None
     """
     if confdir and where != ".":
         raise click.UsageError("give CONFDIR or -p, not both")
-    printer, where = Printer(as_json), confdir or where
-    if is_confdir(where) or (confdir and not is_rootdir(where)):
-        pipeline = milk_pipes.Pipeline.up_from(where, mode, listener=printer)
-    else:
-        (pipeline := milk_pipes.Pipeline(where, listener=printer)).up(mode)
-    printer.finish()
+    where = confdir or where
+    with printing(as_json) as printer:
+        if is_confdir(where) or (confdir and not is_rootdir(where)):
+            pipeline = milk_pipes.Pipeline.up_from(where, mode, listener=printer)
+        else:
+            pipeline = milk_pipes.Pipeline(where, listener=printer)
+            pipeline.up(mode)
     if not as_json:
         say(f"{pipeline.name} is up; `milk-pipes state -p {pipeline.name}` shows it")
-        if any(action.verb == "claim" for action in printer.seen) and pipeline.snapshots():
+        if any(action.verb == "claim" for action in printer.done) and pipeline.snapshots():
             say(f"`milk-pipes restore last -p {pipeline.name}` brings back the saved tuning")
 
 
@@ -62,20 +64,26 @@ def link(mode: str | None, where: str, as_json: bool) -> None:
 
     It replaces any applied linkage that shares a local name with it. Run `runstop` first.
     """
-    printer = Printer(as_json)
-    pipeline = milk_pipes.Pipeline(where, listener=printer)
     if mode:
-        pipeline.link(mode)
-        return printer.finish()
-    applied, linkages = pipeline.linkages(), pipeline.config.systemlinkage
+        with printing(as_json) as printer:
+            milk_pipes.Pipeline(where, listener=printer).link(mode)
+    else:
+        _list_linkages(milk_pipes.Pipeline(where), as_json)
+
+
+def _list_linkages(pipeline: "Pipeline", as_json: bool) -> None:
+    applied = pipeline.linkages()
+    linkages = pipeline.config.systemlinkage
     if as_json:
-        return print_json(
-            {"linkages": {m: {"applied": applied[m], "links": dict(linkages[m])} for m in applied}}
-        )
-    for name, is_applied in applied.items():
-        click.echo(f"{name}{' (applied)' * is_applied}")
-        click.echo("".join(f"  {local} -> {remote}\n" for local, remote in linkages[name].items()), nl=False)
-    return None if applied else click.echo("no linkage is configured")
+        listing = {mode: {"applied": applied[mode], "links": dict(linkages[mode])} for mode in applied}
+        print_json({"linkages": listing})
+        return
+    for mode, is_applied in applied.items():
+        click.echo(f"{mode} (applied)" if is_applied else mode)
+        for local, remote in linkages[mode].items():
+            click.echo(f"  {local} -> {remote}")
+    if not applied:
+        click.echo("no linkage is configured")
 
 
 @click.command()
@@ -138,10 +146,8 @@ def nuke(pipeline: "Pipeline", yes: bool) -> None:
     The logs and the snapshots go with it.
     """
     if not yes:
-        say(
-            f"This deletes {pipeline.rootdir}, with its snapshots and logs.\nType {pipeline.name} to go on:",
-            err=True,
-        )
+        say(f"This deletes {pipeline.rootdir}, with its snapshots and logs.", err=True)
+        say(f"Type {pipeline.name} to go on:", err=True)
         if sys.stdin.readline().strip() != pipeline.name:
             raise MilkPipesError("that is not its name, so nothing was changed; --yes does not ask")
     pipeline.nuke()

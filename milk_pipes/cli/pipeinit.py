@@ -8,6 +8,7 @@ import click
 import milk_config
 import milk_pipes
 from milk_config.tree import toml_text
+from milk_pipes.cli.printer import Printer, printing
 from milk_pipes.cli.program import (
     FOLDER,
     add_completion,
@@ -18,7 +19,7 @@ from milk_pipes.cli.program import (
     run,
     unset_option,
 )
-from milk_pipes.cli.terminal import Printer, print_json, table, wrapped
+from milk_pipes.cli.terminal import json_text, print_json, print_table, wrapped
 
 set_option = click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a dotted key; may be repeated."
@@ -34,9 +35,8 @@ def _keys(ctx: click.Context) -> Iterable[str]:
 
 
 def _hooks(ctx: click.Context) -> Iterable[str]:
-    return [
-        hook.id for hook in milk_config.confresolve(ctx.params.get("confdir") or [*ctx.args, "."][0]).hooks
-    ]
+    confdir = ctx.params.get("confdir") or next(iter(ctx.args), ".")
+    return [hook.id for hook in milk_config.confresolve(confdir).hooks]
 
 
 @program("milk-pipeinit")
@@ -55,14 +55,13 @@ def list_(directory: str, as_json: bool) -> None:
     """List the confdirs and rootdirs in a folder."""
     found = milk_pipes.list_folders(directory)
     if as_json:
-        return print_json({"folders": found})
-    rows = [
-        (f.path.name, f.kind, f.name or "?", "?" if f.problem else str(f.loop_number), f.problem or "")
-        for f in found
-    ]
-    return click.echo(
-        table([("FOLDER", "KIND", "NAME", "LOOP", ""), *rows]) if rows else "no confdir or rootdir"
-    )
+        print_json({"folders": found})
+        return
+    rows = []
+    for folder in found:
+        loop = "?" if folder.problem else str(folder.loop_number)
+        rows.append((folder.path.name, folder.kind, folder.name or "?", loop, folder.problem or ""))
+    print_table(("FOLDER", "KIND", "NAME", "LOOP", ""), rows, "no confdir or rootdir")
 
 
 @cli.command()
@@ -84,7 +83,7 @@ def clone(source: str, parent: str, as_json: bool, **options: bool) -> None:
 
 
 def _print_path(kind: str, path: object, as_json: bool) -> None:
-    print_json({kind: path}) if as_json else click.echo(path)
+    click.echo(json_text({kind: path}) if as_json else path)
 
 
 @cli.command()
@@ -94,7 +93,10 @@ def _print_path(kind: str, path: object, as_json: bool) -> None:
 def resolve(directory: str, assignments: Sequence[str], as_json: bool) -> None:
     """Print the resolved configuration as TOML."""
     config = milk_config.confresolve(directory, _overrides(directory, assignments))
-    print_json(config.to_dict()) if as_json else click.echo(config.to_toml(), nl=False)
+    if as_json:
+        print_json(config.to_dict())
+    else:
+        click.echo(config.to_toml(), nl=False)
 
 
 @cli.command()
@@ -106,20 +108,23 @@ def show(directory: str, key: str | None, assignments: Sequence[str], as_json: b
     """Say where each value, or KEY, came from."""
     origins = milk_config.confresolve(directory, _overrides(directory, assignments)).origins(key)
     if as_json:
-        return print_json({"values": {name: vars(origin) for name, origin in origins.items()}})
+        print_json({"values": {name: vars(origin) for name, origin in origins.items()}})
+        return
     for name, origin in origins.items():
-        place = f"{origin.file}:{origin.line}" if origin.line else origin.file
-        notes = [
-            place,
-            origin.source if origin.source != "file" else "",
-            origin.key if origin.key != name else "",
-        ]
-        source = f", from {toml_text(origin.written)}" if origin.references else ""
-        click.echo(
-            f"{name} = {toml_text(origin.value)}  "
-            + click.style(f"# {' '.join(filter(None, notes))}{source}", dim=True)
-        )
-    return None
+        comment = click.style(f"# {_where_from(name, origin)}", dim=True)
+        click.echo(f"{name} = {toml_text(origin.value)}  {comment}")
+
+
+def _where_from(name: str, origin: "milk_config.Origin") -> str:
+    notes = []
+    if origin.file:
+        notes.append(f"{origin.file}:{origin.line}" if origin.line else origin.file)
+    if origin.source != "file":
+        notes.append(origin.source)
+    if origin.key != name:
+        notes.append(origin.key)
+    substituted = f", from {toml_text(origin.written)}" if origin.references else ""
+    return " ".join(notes) + substituted
 
 
 @cli.command()
@@ -155,9 +160,8 @@ def check(directory: str, secrets: bool, as_json: bool) -> None:
 @json_option
 def consolidate(confdir: str, as_json: bool, **options: Any) -> None:
     """Run the pending hooks, saying why each is."""
-    printer = Printer(as_json)
-    milk_pipes.consolidate(confdir, listener=printer, **options)
-    printer.finish(options["dry_run"])
+    with printing(as_json, options["dry_run"]) as printer:
+        milk_pipes.consolidate(confdir, listener=printer, **options)
 
 
 @cli.command()
@@ -181,19 +185,20 @@ def drift(rootdir: str, as_json: bool) -> None:
     """
     found = milk_pipes.drift(rootdir)
     if as_json:
-        return print_json(found.to_dict())
+        print_json(found.to_dict())
+        return
     rows = [(key, *found.artifacts[key]) for key in sorted({*found.source_changes, *found.local_changes})]
-    click.echo(table([("ARTIFACT", "SOURCE", "LOCAL"), *rows]) if rows else f"no drift from {found.confdir}")
+    print_table(("ARTIFACT", "SOURCE", "LOCAL"), rows, f"no drift from {found.confdir}")
     _print_changes(found.changes)
     for problem in found.problems:
         Printer().warning(problem)
-    return None
 
 
 def _print_changes(changes: Iterable[Any]) -> None:
     for key, old, new, structural in changes:
         before, after = ("(absent)" if value is None else toml_text(value) for value in (old, new))
-        click.echo(f"{key}: {before} -> {after}{'  (structural)' * structural}")
+        note = "  (structural)" if structural else ""
+        click.echo(f"{key}: {before} -> {after}{note}")
 
 
 @cli.command()
@@ -214,9 +219,10 @@ def resync(rootdir: str, assignments: Sequence[str], as_json: bool, **options: A
     done = milk_pipes.resync(rootdir, overrides=_overrides(rootdir, assignments), listener=printer, **options)
     if as_json:
         print_json(done)
-    else:
-        _print_changes(done.changes)
-        printer.finish()
+        return
+    _print_changes(done.changes)
+    if not printer.done:
+        click.echo("nothing to do")
 
 
 @cli.command()

@@ -10,10 +10,10 @@ import click
 import milk_pipes
 from milk_config import MilkPipesError
 from milk_config.errors import suggest
-from milk_pipes.cli import choices, lifecycle, looking, tuning
+from milk_pipes.cli import choices, lifecycle, status, tuning
 from milk_pipes.cli.choices import pipeline_option
+from milk_pipes.cli.printer import printing
 from milk_pipes.cli.program import Program, add_completion, json_option, program, run
-from milk_pipes.cli.terminal import Printer
 from milk_pipes.engine.choice import MILK, chosen_engine
 
 if TYPE_CHECKING:
@@ -22,26 +22,26 @@ if TYPE_CHECKING:
 
 def _plan_command(name: str, group: click.Context) -> click.Command:
     def unknown(plans: Iterable[str]) -> click.UsageError:
-        return click.UsageError(
-            f"there is no command or plan {name!r}{suggest(name, [*cli.commands, *plans])}", group
-        )
+        hint = suggest(name, [*cli.commands, *plans])
+        return click.UsageError(f"there is no command or plan {name!r}{hint}", group)
 
     @click.command(name, help=f"Run the plan {name}. CU narrows the steps that name no unit.")
     @click.argument("units", nargs=-1, metavar="[CU]...", shell_complete=choices.UNITS)
     @pipeline_option
     @json_option
     def command(units: Sequence[str], where: str, as_json: bool) -> None:
-        printer = Printer(as_json)
         try:
-            pipeline = milk_pipes.Pipeline(where, listener=printer)
+            pipeline = milk_pipes.Pipeline(where)
         except MilkPipesError:
             if where == ".":
                 raise unknown(()) from None
             raise
-        if name not in (plans := pipeline.plans()):
+        plans = pipeline.plans()
+        if name not in plans:
             raise unknown(plans)
-        pipeline.run_plan(name, *units)
-        printer.finish()
+        with printing(as_json) as printer:
+            pipeline.listener = printer
+            pipeline.run_plan(name, *units)
 
     return command
 
@@ -60,7 +60,7 @@ class _WithPlans(Program):
         return _plan_command(cmd_name, ctx)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
-        from click.shell_completion import CompletionItem
+        from click.shell_completion import CompletionItem  # only completion pays for it
 
         plans = [name for name in choices.PLANS(ctx, None, incomplete) if name not in self.commands]
         return [*super().shell_complete(ctx, incomplete), *map(CompletionItem, plans)]
@@ -80,16 +80,16 @@ def cli(errstack: bool) -> None:
 
     A pipeline's own plans run as commands too; `plans` lists them.
     """
-    if click.get_current_context().invoked_subcommand not in [command.name for command in looking.COMMANDS]:
+    if click.get_current_context().invoked_subcommand not in [command.name for command in status.COMMANDS]:
         signal.signal(signal.SIGHUP, lambda *_: None)  # a lost terminal must not cut a change short
     with suppress(MilkPipesError):  # the command reports it
         if chosen_engine() == MILK:
-            from milk_pipes.engine.bridge import fork_early
+            from milk_pipes.engine.bridge import fork_early  # only the milk engine pays for it
 
             fork_early()
 
 
-for _command in (*lifecycle.COMMANDS, *looking.COMMANDS, *tuning.COMMANDS):
+for _command in (*lifecycle.COMMANDS, *status.COMMANDS, *tuning.COMMANDS):
     cli.add_command(_command)
 add_completion(cli)
 

@@ -1,5 +1,6 @@
 """What the two programs share: their options, their exit codes, and shell completion."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
@@ -16,6 +17,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print what would be done, and do none of it.")
 unset_option = click.option("--unset", multiple=True, metavar="KEY", help="Drop a recorded override.")
 FOLDER = click.Path(file_okay=False)
+# Python's own 700 would collect again and again during imports, which make no garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 class Program(click.Group):
@@ -71,9 +74,10 @@ def add_completion(group: click.Group) -> None:
         bash, zsh:  eval "$(PROGRAM completion bash)"    in ~/.bashrc; zsh likewise
         fish:       PROGRAM completion fish | source     in config.fish
         """
-        from click.shell_completion import get_completion_class
+        from click.shell_completion import get_completion_class  # only completion pays for it
 
-        name, completer = str(group.name), get_completion_class(shell)
+        name = str(group.name)
+        completer = get_completion_class(shell)
         assert completer
         click.echo(completer(group, {}, name, f"_{name.replace('-', '_').upper()}_COMPLETE").source())
 
@@ -93,11 +97,9 @@ def completing(names: Callable[[click.Context], Iterable[str]]) -> Callable[...,
 
 
 def run(group: click.Group) -> NoReturn:
-    import gc
-
-    gc.disable()  # a command is short, and most of its time goes on imports that make no garbage
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         group(prog_name=group.name)
     finally:
-        gc.freeze()
+        gc.freeze()  # the process is ending, so a last collection would be wasted
     sys.exit(0)

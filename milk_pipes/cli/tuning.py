@@ -1,6 +1,6 @@
 """The commands for live values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -9,8 +9,9 @@ import milk_pipes
 from milk_config.tree import toml_text
 from milk_pipes.cli import choices
 from milk_pipes.cli.choices import acting, pipeline_option
+from milk_pipes.cli.printer import Printer
 from milk_pipes.cli.program import json_option
-from milk_pipes.cli.terminal import Printer, print_json, table, width
+from milk_pipes.cli.terminal import print_json, print_table, table, width
 
 if TYPE_CHECKING:
     from milk_pipes import Pipeline
@@ -41,10 +42,9 @@ def set_(pipeline: "Pipeline", assignments: Sequence[str]) -> None:
 
     This is the only command that closes a loop:  milk-pipes set mfilt.loopON=on
     """
-    from milk_config.overrides import split_assignment
-    from milk_pipes.operate.tuning import Typed
+    from milk_pipes.operate.decide.assignments import as_typed  # it loads all that `set` needs
 
-    pipeline.set({key: Typed(text) for key, text in map(split_assignment, assignments)})
+    pipeline.set(as_typed(assignments))
 
 
 @click.command()
@@ -54,9 +54,10 @@ def diff(where: str, as_json: bool) -> None:
     """Show the live values that are not as configured."""
     changes = milk_pipes.Pipeline(where).diff()
     if as_json:
-        return print_json({"changes": changes})
+        print_json({"changes": changes})
+        return
     rows = [(key, toml_text(configured), toml_text(live)) for key, configured, live in changes]
-    return click.echo(table([("PARAMETER", "CONFIGURED", "LIVE"), *rows]) if rows else "no difference")
+    print_table(("PARAMETER", "CONFIGURED", "LIVE"), rows, "no difference")
 
 
 @click.command()
@@ -68,19 +69,30 @@ def diff(where: str, as_json: bool) -> None:
 def snapshot(name: str | None, keep: bool, listing: bool, where: str, as_json: bool) -> None:
     """Save the tuned values, under NAME or the date."""
     pipeline = milk_pipes.Pipeline(where, listener=Printer(as_json))
-    found = pipeline.snapshots() if listing else [pipeline.snapshot(name, keep=keep)]
+    if listing:
+        _list_snapshots(pipeline, as_json)
+        return
+    taken = pipeline.snapshot(name, keep=keep)
     if as_json:
-        print_json({"snapshots": found} if listing else found[0])
-    elif listing:
-        rows = [(s.name, ", ".join(s.links) or "-", s.reason, _preview(s.values)) for s in found]
-        lines = (
-            table([("NAME", "LINKAGE", "TAKEN", "VALUES"), *rows]).split("\n") if rows else ["no snapshot"]
-        )
-        click.echo("\n".join([lines[0], *(line[: width()] for line in lines[1:])]))
+        print_json(taken)
 
 
-def _preview(values: Mapping[str, object]) -> str:
-    return " ".join(f"{key}={toml_text(value)}" for key, value in values.items())
+def _list_snapshots(pipeline: "Pipeline", as_json: bool) -> None:
+    found = pipeline.snapshots()
+    if as_json:
+        print_json({"snapshots": found})
+        return
+    if not found:
+        click.echo("no snapshot")
+        return
+    rows = []
+    for each in found:
+        values = " ".join(f"{key}={toml_text(value)}" for key, value in each.values.items())
+        rows.append((each.name, ", ".join(each.links) or "-", each.reason, values))
+    heading, *lines = table([("NAME", "LINKAGE", "TAKEN", "VALUES"), *rows]).split("\n")
+    click.echo(heading)
+    for line in lines:
+        click.echo(line[: width()])
 
 
 @click.command()

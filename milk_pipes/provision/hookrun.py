@@ -15,16 +15,9 @@ from milk_config import MilkPipesError
 from milk_config.layout import HOOK_SCRATCH
 from milk_config.model import Hook
 from milk_pipes.provision.confdir import is_remote, local_source
-from milk_pipes.system import files
+from milk_pipes.system import families, files
 from milk_pipes.system.listener import Listener
-from milk_pipes.system.processes import (
-    Process,
-    all_processes,
-    describe_exit,
-    read_proc,
-    stat_of,
-    with_descendants,
-)
+from milk_pipes.system.processes import describe_exit
 from milk_pipes.system.secrets import fetch_secrets
 from milk_pipes.system.waiting import wait_for
 
@@ -33,6 +26,7 @@ _ANNOUNCE = 'echo $$ >&0; exec "$@" </dev/null'
 _WATCHDOG = 'read -r pid; read -r done || exec "$0" -P -m milk_pipes.provision.hookrun "$1" "$pid"'
 _MARK = "MILK_PIPES_HOOK"  # in its environment, which tells even a child that has left the family
 _LINES_KEPT = 15
+_KILL_SECONDS = 2
 
 
 def recover(data: Path) -> None:
@@ -50,16 +44,12 @@ def recover(data: Path) -> None:
 def making(hook: Hook, confdir: Path, lock: int, listener: Listener) -> Iterator[None]:
     """Make the product. The previous one comes back unless the caller gets to its end too."""
     data = confdir / "data"
-    product, scratch = data / hook.product, data / HOOK_SCRATCH
+    product = data / hook.product
+    scratch = data / HOOK_SCRATCH
     scratch.mkdir(parents=True)
     try:
         fetched = _fetch(hook, confdir, lock, listener) if hook.source else None
-        keep = scratch / ("previous" if os.path.lexists(product) else "absent")
-        keep.mkdir()
-        if os.path.lexists(product):
-            product.rename(keep / hook.product)
-        else:
-            (keep / hook.product).touch()
+        keep = _move_aside(product, scratch)
         if fetched:
             fetched.rename(product)
         elif hook.command:
@@ -75,10 +65,25 @@ def making(hook: Hook, confdir: Path, lock: int, listener: Listener) -> Iterator
         recover(data)
 
 
+def _move_aside(product: Path, scratch: Path) -> Path:
+    """Returns the folder that tells `recover` how things were."""
+    if os.path.lexists(product):
+        keep = scratch / "previous"
+        keep.mkdir()
+        product.rename(keep / product.name)
+    else:
+        keep = scratch / "absent"
+        keep.mkdir()
+        (keep / product.name).touch()
+    return keep
+
+
 def _fetch(hook: Hook, confdir: Path, lock: int, listener: Listener) -> Path:
     """The source's content, in the scratch folder."""
-    source, data = str(hook.source), confdir / "data"
-    target, local = data / HOOK_SCRATCH / "fetched", local_source(confdir, source)
+    source = str(hook.source)
+    data = confdir / "data"
+    target = data / HOOK_SCRATCH / "fetched"
+    local = local_source(confdir, source)
     if local.exists():
         if data.resolve().is_relative_to(local.resolve()):
             raise MilkPipesError(f"hook {hook.id} cannot fetch {source}, which holds data/ itself")
@@ -138,7 +143,9 @@ def _lines(process: "subprocess.Popen[bytes]", timeout: float | None) -> Iterato
     """Its output, until it ends: a child that it leaves behind may hold the pipe for ever."""
     assert process.stdout
     deadline = time.monotonic() + (timeout or float("inf"))
-    pipe, rest, ended = process.stdout.fileno(), b"", False
+    pipe = process.stdout.fileno()
+    rest = b""
+    ended = False
     while not ended:
         ended = process.poll() is not None
         readable = select.select([pipe], [], [], 0 if ended else 0.02)[0]
@@ -146,7 +153,8 @@ def _lines(process: "subprocess.Popen[bytes]", timeout: float | None) -> Iterato
         *whole, rest = (rest + chunk).split(b"\n")
         late = not ended and time.monotonic() > deadline
         if rest and (ended or late or len(rest) > 2**20):
-            whole, rest = [*whole, rest], b""
+            whole.append(rest)
+            rest = b""
         yield from (line.decode(errors="replace").rstrip() for line in whole)
         if late:
             raise TimeoutError
@@ -163,18 +171,24 @@ def _masked(line: str, secrets: Mapping[str, str]) -> str:
 
 def _kill(pid: int, failed_in: Path | None) -> None:
     """A hook that succeeds may leave a daemon, as ssh does for its next connection."""
-    table, mark = all_processes(), f"{_MARK}={failed_in}\0"
-    roots = [
-        Process(stat.pid, stat.start_ticks)
-        for stat in table
-        if pid in (stat.pid, stat.group) or (failed_in and mark in read_proc(stat.pid, "environ"))
-    ]
-    family = [member for root in roots for member in with_descendants(root, table)]
+    table = families.ProcessTable()
+    roots = [pid]
+    for other, member in table.members.items():
+        if _group_of(other) == pid or (
+            failed_in and families.environment(member).get(_MARK) == str(failed_in)
+        ):
+            roots.append(other)
+    family = table.families(roots)
     with suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
-    for member in family:
-        member.signal(signal.SIGKILL)
-    wait_for(lambda: not any(stat_of(member.pid) for member in family), 2)
+    families.end(family, [signal.SIGKILL], _KILL_SECONDS)
+
+
+def _group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return None
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """How the library tells of work in hand. It never prints; the command line's listener does."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 
@@ -12,14 +13,43 @@ class Action(NamedTuple):
     detail: str = ""
 
     def __str__(self) -> str:
-        return f"{self.verb} {self.subject}: {self.detail}" if self.detail else f"{self.verb} {self.subject}"
+        if self.detail:
+            return f"{self.verb} {self.subject}: {self.detail}"
+        return f"{self.verb} {self.subject}"
+
+
+class Outcome(StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"  # by Ctrl-C, so it may or may not have happened
+    SKIPPED = "skipped"  # not tried, because of what went wrong before it
+
+
+class Failure(NamedTuple):
+    """An action that was due, and is not done."""
+
+    action: Action
+    outcome: Outcome
+    why: str
+
+    @classmethod
+    def from_error(cls, action: Action, error: BaseException) -> "Failure":
+        if isinstance(error, KeyboardInterrupt):
+            return cls(action, Outcome.INTERRUPTED, "Ctrl-C")
+        return cls(action, Outcome.FAILED, str(error))
 
 
 class Listener:
     """Subclass this to follow a command as it runs."""
 
+    def began(self, action: Action) -> None:
+        """A hook or a plan's Python task has begun. Either may take long."""
+
     def actions(self, actions: Sequence[Action]) -> None:
-        """These are about to be carried out or, in a dry run, would be."""
+        """These have been done or, in a dry run, would be."""
+
+    def failures(self, failures: Sequence[Failure]) -> None:
+        """These were due, and are not done."""
 
     def warning(self, text: str) -> None:
         """Something the operator should know, which did not stop the command."""

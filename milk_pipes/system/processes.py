@@ -1,16 +1,38 @@
-"""Processes as /proc shows them. One is known by its pid and start time, since pids are reused."""
+"""Knowing one process from another: by its pid and its start time, since pids are reused.
+
+This reads /proc itself. A worker's record holds the kernel's own stat line, psutil gives no start time
+in ticks to compare with it, and each unit's process would pay for psutil's import. For all else about
+processes, see `families`.
+"""
 
 import os
+import signal
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
+
+_ENDED_STATES = ("Z", "X")  # a zombie, and one that is being removed
+_SHELL_SIGNAL_BASE = 128  # a shell reports death by signal N as this plus N
+
+
+class Process(NamedTuple):
+    pid: int
+    start_ticks: int
+
+    def is_alive(self) -> bool:
+        stat = stat_of(self.pid)
+        return stat is not None and stat.process == self
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            if self.is_alive():
+                os.kill(self.pid, number)
 
 
 class Stat(NamedTuple):
-    pid: int
+    process: Process
     state: str
     parent: int
-    group: int
-    cpu_ticks: int
-    start_ticks: int
 
 
 def read_proc(pid: int | str, name: str) -> str:
@@ -23,61 +45,42 @@ def read_proc(pid: int | str, name: str) -> str:
 
 
 def parse_stat(line: str) -> Stat | None:
-    fields = line.rpartition(") ")[2].split()
+    """A line of /proc/<pid>/stat; None if it is cut short."""
+    fields = line.rpartition(") ")[2].split()  # what follows the program's name, which may hold anything
     if len(fields) < 22:
         return None
-    cpu = int(fields[11]) + int(fields[12])
-    return Stat(int(line.partition(" ")[0]), fields[0], int(fields[1]), int(fields[2]), cpu, int(fields[19]))
+    process = Process(pid=int(line.partition(" ")[0]), start_ticks=int(fields[19]))
+    return Stat(process, state=fields[0], parent=int(fields[1]))
 
 
 def stat_of(pid: int) -> Stat | None:
     """None unless the process is alive. A zombie is not."""
     stat = parse_stat(read_proc(pid, "stat"))
-    return stat if stat and stat.state not in "ZX" else None
+    if stat is None or stat.state in _ENDED_STATES:
+        return None
+    return stat
 
 
-def all_processes() -> list[Stat]:
-    return [stat for name in os.listdir("/proc") if name.isdigit() and (stat := stat_of(int(name)))]
-
-
+@cache
 def boot_id() -> str:
     return read_proc("sys", "kernel/random/boot_id").strip()
 
 
-class Process(NamedTuple):
-    pid: int
-    start_ticks: int
-
-    def stat(self) -> Stat | None:
-        stat = stat_of(self.pid)
-        return stat if stat and stat.start_ticks == self.start_ticks else None
-
-    def signal(self, number: int) -> None:
-        try:
-            if self.stat():
-                os.kill(self.pid, number)
-        except ProcessLookupError:
-            return
-
-
-def with_descendants(process: Process, table: list[Stat]) -> list[Process]:
-    family = [process]
-    for member in family:
-        family += [Process(stat.pid, stat.start_ticks) for stat in table if stat.parent == member.pid]
-    return family
-
-
 def worker_of(pid: int, fps_name: str) -> Process | None:
     """The process that an FPS records, if it lives and its command line still names that FPS."""
-    words = read_proc(pid, "cmdline").split("\0") if pid > 0 else []
+    if pid <= 0:
+        return None
+    arguments = read_proc(pid, "cmdline").split("\0")[1:]
     # milk cuts NAME:command at the colon, in place, so the name may stand alone.
-    named = any(word.partition(":")[0] == fps_name for word in words[1:])
-    return Process(pid, stat.start_ticks) if named and (stat := stat_of(pid)) else None
+    if not any(argument.partition(":")[0] == fps_name for argument in arguments):
+        return None
+    stat = stat_of(pid)
+    return stat.process if stat else None
 
 
 def describe_exit(status: int) -> str:
     """An exit status as subprocess (negative) or a shell (over 128) gives it."""
-    import signal
-
-    number = -status if status < 0 else status - 128
-    return f"killed by {signal.Signals(number).name}" if 0 < number < 32 else f"exit status {status}"
+    number = -status if status < 0 else status - _SHELL_SIGNAL_BASE
+    if 0 < number < 32:
+        return f"killed by {signal.Signals(number).name}"
+    return f"exit status {status}"

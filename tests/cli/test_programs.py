@@ -9,7 +9,7 @@ import pytest
 
 from milk_pipes import __version__
 from milk_pipes.cli import pipeinit, pipes
-from milk_pipes.operate import plans
+from milk_pipes.operate.decide import plans
 from support import CHAIN, gain
 
 PROGRAMS = {"milk-pipeinit": pipeinit.cli, "milk-pipes": pipes.cli}

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from milk_pipes import ConfigError, MilkPipesError, Pipeline, init
-from milk_pipes.operate import logs
+from milk_pipes.operate.host import logs
 from support import (
     CHAIN,
     GAIN_UNIT,

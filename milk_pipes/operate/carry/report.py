@@ -1,0 +1,70 @@
+"""A command's account of itself. An action is told and journalled only once its outcome is known."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from milk_pipes.operate.records.journal import append_entry
+from milk_pipes.system.listener import Action, Failure, Listener, Outcome
+
+
+class Report:
+    def __init__(self, rootdir: Path, listener: Listener, command: str, dry_run: bool) -> None:
+        self.listener = listener
+        self.command = command
+        self.dry_run = dry_run
+        self.done: list[Action] = []  # in a dry run, what would be
+        self._rootdir = rootdir
+        self._untold: list[Action] = []
+        self._untold_failures: list[Failure] = []
+        self._journal_has_failed = False
+
+    def add(self, action: Action) -> None:
+        """The journal has it at once. The listener has it at the next `tell`, with others like it."""
+        self.done.append(action)
+        self._untold.append(action)
+        self._journal(action, Outcome.DONE, "")
+
+    def add_failure(self, failure: Failure) -> None:
+        self._untold_failures.append(failure)
+        self._journal(failure.action, failure.outcome, failure.why)
+
+    def tell(self) -> None:
+        actions, self._untold = self._untold, []
+        failures, self._untold_failures = self._untold_failures, []
+        if actions:
+            self.listener.actions(actions)
+        if failures:
+            self.listener.failures(failures)
+
+    def warn(self, text: str) -> None:
+        """After the actions so far, which it may be about."""
+        self.tell()
+        self.listener.warning(text)
+
+    def tell_done(self, actions: Sequence[Action]) -> None:
+        for action in actions:
+            self.add(action)
+        self.tell()
+
+    @contextmanager
+    def attempt(self, actions: Sequence[Action]) -> Iterator[None]:
+        """For work on the rootdir's files, and Python tasks: these actions end as the block does."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            for action in actions:
+                self.add_failure(Failure.from_error(action, error))
+            self.tell()
+            raise
+        self.tell_done(actions)
+
+    def _journal(self, action: Action, outcome: Outcome, why: str) -> None:
+        if self.dry_run or not self._rootdir.is_dir():
+            return
+        try:
+            append_entry(self._rootdir, self.command, action, outcome, why)
+        except OSError as error:  # a full disk must not keep anyone from opening the loop
+            if not self._journal_has_failed:
+                self.listener.warning(f"the journal cannot be written: {error.strerror}")
+            self._journal_has_failed = True

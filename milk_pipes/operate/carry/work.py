@@ -1,0 +1,91 @@
+"""What a carrier is given, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+from milk_config import MilkPipesError
+from milk_pipes.engine.ledger import Ledger, read_ledger, write_ledger
+from milk_pipes.operate.carry.report import Report
+from milk_pipes.operate.host.site import Site
+from milk_pipes.operate.model.applied import Applied
+from milk_pipes.operate.model.changes import Change
+from milk_pipes.operate.model.live import LiveUnit, Streams
+from milk_pipes.operate.observe.live import look_at_unit
+from milk_pipes.operate.observe.streams import read_streams
+from milk_pipes.operate.records.applied import write_applied
+from milk_pipes.operate.records.claim import read_claim
+from milk_pipes.system.listener import Action, Outcome
+
+C = TypeVar("C", bound=Change)
+
+
+class Result(NamedTuple):
+    change: Change
+    outcome: Outcome = Outcome.DONE
+    error: Exception | None = None  # why it is not done
+    stops_the_rest: bool = True  # if it is not done
+    action: Action | None = None  # if that could not be worded fully beforehand
+
+
+def each_attempted(changes: Iterable[C], make: Callable[[C], None]) -> Iterator[Result]:
+    """Make changes that do not depend on one another. One that fails does not keep the next from a try."""
+    for change in changes:
+        try:
+            make(change)
+        except (MilkPipesError, OSError) as error:
+            yield Result(change, Outcome.FAILED, error)
+        else:
+            yield Result(change)
+
+
+class Work:
+    """The pipeline, for as long as one list of changes is being made. It saves our records in shared memory.
+
+    `urgent` work makes things safe or takes them down, so a record that cannot be saved does not stop it.
+    """
+
+    def __init__(self, site: Site, report: Report, seen: Mapping[str, LiveUnit], urgent: bool) -> None:
+        self.site = site
+        self.report = report
+        self.urgent = urgent
+        self.seen = seen  # the units as they were when the changes were decided
+        self.read_claim()
+
+    def read_claim(self) -> None:
+        self.claim = read_claim(self.site.shm_dir, self.site.name)
+        self.engine = self.site.engine(self.claim)
+        self.applied = self.claim.applied if self.claim else Applied()
+
+    def fps_name(self, unit: str) -> str:
+        return (self.applied.units.get(unit) or self.seen[unit]).fps_name
+
+    def look_at(self, unit: str) -> LiveUnit:
+        """A unit as it is now."""
+        return look_at_unit(self.site, self.engine, unit, self.fps_name(unit), self.applied.units.get(unit))
+
+    def look_at_streams(self) -> Streams:
+        """The streams as they are now. Ours are those in the ledger."""
+        return read_streams(self.site, self.applied, {})
+
+    def ledger(self) -> Ledger:
+        return read_ledger(self.site.shm_dir, self.site.name) or Ledger()
+
+    def save_applied(self, applied: Applied) -> None:
+        """A claim that cannot be trusted is left as it was found."""
+        if applied != self.applied and self.claim and not self.claim.flaw:
+            with self._unless_urgent():
+                write_applied(self.site.rundir, applied)
+            self.applied = applied
+
+    def save_ledger(self, ledger: Ledger) -> None:
+        with self._unless_urgent():
+            write_ledger(self.site.shm_dir, self.site.name, ledger)
+
+    @contextmanager
+    def _unless_urgent(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            if not self.urgent:
+                raise

@@ -1,0 +1,144 @@
+"""Checks on streams: who provides each, who else writes it, whose it is, and whether its data loads."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+
+from milk_config.errors import suggest
+from milk_config.layout import is_confdir
+from milk_config.procinfo import TRIGGER_NAME
+from milk_config.tree import KeyPath
+from milk_pipes.engine.ledger import file_id, read_ledger
+from milk_pipes.operate.check.findings import Finding, Proposal, error, unchecked, warning
+from milk_pipes.operate.decide.ownership import why_not_fill, why_not_link
+from milk_pipes.operate.model.applied import Claim, ClaimFlaw
+from milk_pipes.operate.model.changes import FillStream, Link, StartRun
+from milk_pipes.operate.model.flow import Flow, flow_of
+from milk_pipes.operate.model.goal import StreamGoal
+from milk_pipes.operate.model.units import UnitSpec
+from milk_pipes.operate.programs.kinds import KINDS
+from milk_pipes.provision.hooks import Hooks
+from milk_pipes.provision.rootdir import data_path
+
+
+def _key_that_names(name: str, spec: UnitSpec, stream: str) -> KeyPath:
+    key = next((key for key, value in spec.values.items() if value == stream), TRIGGER_NAME)
+    return "compute_units", name, "fps", key
+
+
+def inputs(proposal: Proposal) -> Iterator[Finding]:
+    """A stream that nothing provides may yet come, so it is an error only for a unit about to start."""
+    goal = proposal.goal
+    flows = {name: flow_of(spec) for name, spec in goal.units.items()}
+    starting = {change.unit for change in proposal.changes if isinstance(change, StartRun)}
+    provided = _provided(proposal, flows)
+    linkable = {local for links in goal.linkages.values() for local in links}
+
+    def could_appear(stream: str) -> bool:
+        return any(KINDS[goal.units[name].kind].may_create(flows[name], stream) for name in starting)
+
+    for name, flow in flows.items():
+        spec = goal.units[name]
+        needed = list(KINDS[spec.kind].needed_streams(flow))
+        if name in starting:
+            needed += sorted(flow.named & goal.settings.links.keys())
+        for stream in dict.fromkeys(needed):
+            path = _key_that_names(name, spec, stream)
+            real = goal.settings.links.get(stream, stream)
+            what = f"the trigger stream {stream}" if stream == flow.trigger else f"the stream {stream}"
+            if name in starting and real not in provided and not could_appear(real):
+                if real != stream:
+                    what = f"{real}, which {stream} links to"
+                yield error(path, f"nothing provides {what}, so the unit could not start")
+            elif stream not in provided and stream not in linkable:
+                yield warning(path, f"nothing provides {what}")
+
+
+def _provided(proposal: Proposal, flows: Mapping[str, Flow]) -> set[str]:
+    streams = proposal.live.streams
+    provided = {*proposal.goal.streams, *streams.files}
+    provided.update(local for local in streams.links if streams.is_foreign_link(local))
+    for name, spec in proposal.goal.units.items():
+        provided.update(flows[name].writes)
+        provided.update(spec.program.words)  # a camera server is usually told its stream
+    return provided
+
+
+def outputs(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
+    """Two writers of one stream. A C unit would replace the other pipeline's, if it did not fit."""
+    site = proposal.site
+    theirs = _outputs_of(others)
+    ours: dict[str, str] = {}
+    for name, spec in proposal.goal.units.items():
+        for stream in flow_of(spec).writes:
+            path = _key_that_names(name, spec, stream)
+            if stream in theirs:
+                pipeline, unit = theirs[stream]
+                ledger = read_ledger(site.shm_dir, pipeline)
+                is_theirs = ledger and ledger.owns(stream, file_id(site.stream_path(stream)))
+                why = f"stream {stream} is the output of {unit} in pipeline {pipeline}"
+                yield error(path, why) if is_theirs else warning(path, why)
+            elif stream in ours:
+                yield warning(path, f"{ours[stream]} writes stream {stream} too")
+            else:
+                ours[stream] = name
+
+
+def _outputs_of(claims: Collection[Claim]) -> dict[str, tuple[str, str]]:
+    """The pipeline and the unit that write each stream."""
+    writers: dict[str, tuple[str, str]] = {}
+    for claim in _of_this_boot(claims):
+        for name, spec in claim.applied.units.items():
+            writers |= dict.fromkeys(flow_of(spec).writes, (claim.name, name))
+    return writers
+
+
+def _of_this_boot(claims: Collection[Claim]) -> list[Claim]:
+    return [claim for claim in claims if claim.flaw is not ClaimFlaw.EARLIER_BOOT]
+
+
+def data(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
+    folder = proposal.place.folder
+    due = {change.stream: change.goal for change in proposal.changes if isinstance(change, FillStream)}
+    pending = Hooks(folder, proposal.config).pending() if is_confdir(folder) else {}
+    claimed = {name for claim in _of_this_boot(others) for name in claim.applied.streams}
+    for path, spec in proposal.config.created_streams().items():
+        if "{" in spec.name:
+            why = "dataloads are never substituted; use a [streams.<id>] table with a `name`"
+            yield error((*path, "target"), why)
+        if spec.name not in due:
+            continue
+        if spec.source:
+            yield from _source(proposal, (*path, "source"), spec.source, due[spec.name], pending)
+        obstacle = why_not_fill(proposal.live.streams, spec.name, due[spec.name].layout)
+        if obstacle and spec.name not in claimed:  # or the clash with its pipeline says it better
+            yield error(path, obstacle)
+
+
+def _source(
+    proposal: Proposal, path: KeyPath, source: str, stream: StreamGoal, pending: Collection[str]
+) -> Iterator[Finding]:
+    folder = proposal.place.folder
+    hooks = {hook.product: hook.id for hook in proposal.config.hooks}
+    product = os.path.normpath(source).partition("/")[0]
+    if hooks.get(product) in pending:
+        yield unchecked(path, f"hook {hooks[product]} has yet to make {source}")
+        return
+    if not data_path(folder, source).is_file():
+        why = f"{source} is missing" if product in hooks else f"no hook produces {source}"
+        if (folder / source).exists():
+            yield error(path, f"{why}; a fetch hook would bring it into data/")
+        else:
+            yield error(path, why + suggest(product, hooks.keys() - {product}))
+        return
+    if product not in hooks:
+        yield warning(path, f"no hook produces {source}, so a clone of the confdir will lack it")
+    if stream.unreadable:
+        yield error(path, stream.unreadable)
+
+
+def links(proposal: Proposal) -> Iterator[Finding]:
+    goal = proposal.goal
+    for change in proposal.changes:
+        if isinstance(change, Link) and (obstacle := why_not_link(proposal.live.streams, change.stream)):
+            modes = [mode for mode in goal.settings.modes if change.stream in goal.linkages[mode]]
+            yield error(("systemlinkage", modes[-1], change.stream), obstacle)

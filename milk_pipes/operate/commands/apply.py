@@ -1,0 +1,126 @@
+"""apply: bring a confdir's edits into the rootdir, and make the smallest change to the live pipeline.
+
+resync does the first half alone.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from milk_config import MilkPipesError
+from milk_pipes.operate.check.findings import Proposal
+from milk_pipes.operate.check.review import require_sound
+from milk_pipes.operate.commands.job import Job
+from milk_pipes.operate.decide.compare import compare
+from milk_pipes.operate.decide.restarts import possibly_stranded, restarts
+from milk_pipes.operate.decide.state import Accepts, Remedy, require
+from milk_pipes.operate.model.changes import Change, RecordToStart, StartRun, StopRun
+from milk_pipes.operate.model.goal import Goal
+from milk_pipes.operate.model.live import Live, WorkerStatus
+from milk_pipes.operate.observe.goal import GoalReader
+from milk_pipes.operate.observe.stranded import stranded_units
+from milk_pipes.provision.resync import Resync, Stage, finish, staged
+from milk_pipes.system.listener import Action
+
+
+def apply(job: Job, restart: bool, unset: Collection[str]) -> None:
+    live = job.look()
+    if not live.rival:
+        require(live, Accepts.COLD_OR_CONSISTENT, mends=[Remedy.DEPLOY, Remedy.UNLINK])
+    with staged(job.site.rootdir, job.listener, unset=unset) as stage:
+        live = job.look()  # again, since hooks may have taken minutes
+        if not live.claim:
+            _commit(job, stage)
+            return
+        goal, changes = _decide(job, live, stage, restart)
+        if not restart:
+            _refuse_stops(job, changes)
+        admitted = job.admit(live, changes)
+        job.carry_out(
+            live, [_promise_of_starts(changes)]
+        )  # before the edit, which calls for them, is taken in
+        _commit(job, stage)
+    job.carry(admitted)
+    if not job.report.dry_run:
+        _warn_of_the_dead(job, _restart_stranded(job, goal) if restart else job.look())
+    elif restart or any(isinstance(change, StopRun) for change in changes):
+        _foretell_restarts(job, goal, live, changes)
+
+
+def _decide(job: Job, live: Live, stage: Stage, restart: bool) -> tuple[Goal, list[Change]]:
+    """The goal of the staged rootdir, and the checked changes that lead to it."""
+    reader = GoalReader(job.site, live, stage.config, stage.folder)
+    goal = reader.goal(live, ask_again=stage.config.compute_units)
+    changes = compare(goal, live)
+    stranded = stranded_units(job.site, live) if restart else {}
+    changes += restarts(goal, live, changes, stranded, revive=restart)
+    require_sound(Proposal(job.site, stage.config, reader.place, goal, live, changes), job.listener)
+    return goal, changes
+
+
+def _refuse_stops(job: Job, changes: Sequence[Change]) -> None:
+    reasons = [f"\n  {change.unit}: {change.why}" for change in changes if isinstance(change, StopRun)]
+    if not reasons:
+        return
+    refusal = (
+        f"running units would have to be stopped:{''.join(reasons)}\n`milk-pipes apply --restart` does so"
+    )
+    if not job.report.dry_run:
+        raise MilkPipesError(f"nothing was changed, since {refusal}")
+    job.listener.warning(refusal)
+
+
+def _promise_of_starts(changes: Sequence[Change]) -> Change:
+    return RecordToStart(tuple(change.unit for change in changes if isinstance(change, StartRun)))
+
+
+def _commit(job: Job, stage: Stage) -> None:
+    with job.report.attempt(stage.actions):
+        if not job.report.dry_run:
+            stage.commit()
+
+
+def _restart_stranded(job: Job, goal: Goal) -> Live:
+    """A restarted unit may have made its output anew, under readers that were not restarted."""
+    live = job.look()
+    for _ in goal.units:  # each round gets one unit further downstream, and a ring must not go on for ever
+        changes = restarts(goal, live, [], stranded_units(job.site, live), revive=False)
+        if not changes:
+            break
+        job.carry_out(live, [_promise_of_starts(changes), *changes])
+        live = job.look()
+    return live
+
+
+def _foretell_restarts(job: Job, goal: Goal, live: Live, changes: Sequence[Change]) -> None:
+    """What `_restart_stranded` could come to do."""
+    readers = possibly_stranded(goal, live, changes).items()
+    job.report.tell_done(
+        [Action("restart", name, f"only if {stream} is made anew") for name, stream in readers]
+    )
+
+
+def _warn_of_the_dead(job: Job, live: Live) -> None:
+    dead = [name for name, unit in live.units.items() if unit.run.status is WorkerStatus.DIED]
+    if dead:
+        job.listener.warning(f"still dead, until `milk-pipes runstart {' '.join(dead)}`: {', '.join(dead)}")
+
+
+def finish_killed_resync(job: Job) -> None:
+    finish(job.site.rootdir)
+
+
+def resync(
+    job: Job,
+    artifacts: Collection[str],
+    overrides: Mapping[str, Any] | None,
+    unset: Collection[str],
+    overwrite_local: bool,
+) -> Resync:
+    if running := job.look().running:
+        raise MilkPipesError(
+            f"{', '.join(running)} of {job.site.name} is running; `milk-pipes apply` changes a running "
+            "pipeline, and `milk-pipes runstop` stops it"
+        )
+    with staged(job.site.rootdir, job.listener, artifacts, overrides, unset, overwrite_local) as stage:
+        _commit(job, stage)
+        return Resync(stage.actions, stage.changes)

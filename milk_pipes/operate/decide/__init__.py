@@ -1,0 +1,1 @@
+"""Deciding: pure functions from what was observed to what should change. Nothing here reads or writes."""

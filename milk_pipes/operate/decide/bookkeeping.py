@@ -1,0 +1,110 @@
+"""What each change does to the applied record: once before it is made, and once after.
+
+The first says what is no longer certain, so that a command killed in between leaves nothing assumed.
+"""
+
+from collections.abc import Iterable
+
+from milk_pipes.operate.model.applied import Applied
+from milk_pipes.operate.model.changes import (
+    Change,
+    ClaimName,
+    DestroyFps,
+    ExtendClaim,
+    FillStream,
+    ForgetUnit,
+    InitFps,
+    RecordEnd,
+    RecordSettings,
+    RecordToStart,
+    RecordUnit,
+    SetValue,
+    StartRun,
+    TakeSnapshot,
+)
+from milk_pipes.operate.model.goal import Goal
+from milk_pipes.operate.model.units import ParamRef
+
+
+def before(applied: Applied, change: Change) -> Applied:
+    match change:
+        case InitFps():
+            return applied._replace(initialised=applied.initialised - {change.unit})
+        case DestroyFps():
+            return applied._replace(carried_over={**applied.carried_over, **change.tuned})
+        case FillStream() if change.goal.spec.source:  # half-written data must not pass for the old
+            return applied._replace(streams={**applied.streams, change.stream: ""})
+        case SetValue() if change.by_hand:
+            awaiting = {change.ref} if change.awaits_start else set()
+            return applied._replace(
+                set_by_hand=applied.set_by_hand | {change.ref},
+                awaiting_start=applied.awaiting_start | awaiting,
+            )
+        case StartRun():
+            return applied._replace(
+                start_order=(*_without(applied.start_order, change.unit), change.unit),
+                awaiting_start=_of_other_units(applied.awaiting_start, change.unit),
+            )
+    return applied
+
+
+def after(applied: Applied, change: Change) -> Applied:
+    match change:
+        case ClaimName():
+            unlinked = change.goal.settings._replace(modes=(), links={})
+            return _with_names_of(change.goal, applied)._replace(settings=unlinked)
+        case ExtendClaim():
+            return _with_names_of(change.goal, applied)
+        case RecordSettings():
+            streams = {name: applied.streams.get(name, "") for name in change.streams}
+            return applied._replace(settings=change.settings, streams=streams)
+        case InitFps():
+            units = {**applied.units, change.unit: change.spec}
+            return applied._replace(units=units, initialised=applied.initialised | {change.unit})
+        case RecordUnit():
+            return applied._replace(units={**applied.units, change.unit: change.spec})
+        case ForgetUnit():
+            return _without_unit(applied, change.unit)
+        case FillStream():
+            return applied._replace(streams={**applied.streams, change.stream: change.goal.digest})
+        case RecordToStart():
+            return applied._replace(to_start=change.units)
+        case StartRun():
+            return applied._replace(to_start=_without(applied.to_start, change.unit))
+        case TakeSnapshot():
+            return applied._replace(in_snapshot=change.values)
+        case RecordEnd():
+            return applied._replace(in_snapshot={}, carried_over={})
+    return applied
+
+
+def after_failure(applied: Applied, change: Change) -> Applied:
+    """A unit that was launched and died has had its start. Any other failed change stays undone."""
+    return after(applied, change) if isinstance(change, StartRun) else applied
+
+
+def _with_names_of(goal: Goal, applied: Applied) -> Applied:
+    """What is applied already stays as it is."""
+    return applied._replace(
+        units={**goal.units, **applied.units},
+        streams={**dict.fromkeys(goal.streams, ""), **applied.streams},
+    )
+
+
+def _without_unit(applied: Applied, unit: str) -> Applied:
+    return applied._replace(
+        units={name: spec for name, spec in applied.units.items() if name != unit},
+        initialised=applied.initialised - {unit},
+        start_order=_without(applied.start_order, unit),
+        to_start=_without(applied.to_start, unit),
+        set_by_hand=_of_other_units(applied.set_by_hand, unit),
+        awaiting_start=_of_other_units(applied.awaiting_start, unit),
+    )
+
+
+def _without(names: Iterable[str], unit: str) -> tuple[str, ...]:
+    return tuple(name for name in names if name != unit)
+
+
+def _of_other_units(refs: Iterable[ParamRef], unit: str) -> frozenset[ParamRef]:
+    return frozenset(ref for ref in refs if ref.unit != unit)

@@ -1,0 +1,63 @@
+"""What we hold to be deployed: the claim, and what was last applied under it."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from milk_pipes.engine.params import Value
+from milk_pipes.operate.model.units import ParamRef, UnitSpec
+
+
+class Settings(NamedTuple):
+    """What holds for a pipeline as a whole."""
+
+    modes: tuple[str, ...] = ()  # the linkages in force
+    links: Mapping[str, str] = {}  # what those ask for, from local name to remote
+    default_starts: tuple[str, ...] = ()  # the units that start when none is named
+    kill_tmux: bool = False
+
+
+class Applied(NamedTuple):
+    """What was last applied to a deployed pipeline. It is how an edit is told from a tuned value."""
+
+    rootdir: str = ""
+    settings: Settings = Settings()
+    units: Mapping[str, UnitSpec] = {}
+    streams: Mapping[str, str] = {}  # a digest of what was loaded into each; empty until it is whole
+    initialised: frozenset[str] = frozenset()  # the units whose FPS has had all its values
+    start_order: tuple[str, ...] = ()  # the units that were ever started, the latest last
+    set_by_hand: frozenset[ParamRef] = frozenset()  # what `set` or `restore` was given
+    awaiting_start: frozenset[ParamRef] = frozenset()  # written, and read by the unit only as it starts
+
+    # The rest lets a command that was killed be run again. It is empty once a command has ended well.
+    to_start: tuple[str, ...] = ()  # the units that `apply` has yet to start
+    in_snapshot: Mapping[ParamRef, Value] = {}  # the tuned values that the command has saved
+    carried_over: Mapping[ParamRef, Value] = {}  # those of a destroyed FPS, for the one that replaces it
+
+
+class ClaimFlaw(StrEnum):
+    """Why a claim cannot be trusted."""
+
+    EARLIER_BOOT = "is from an earlier boot"
+    DAMAGED = "is damaged, or is another tool's"
+    NEWER_FORMAT = "was made by a later milk-pipes than this"
+
+
+class Claim(NamedTuple):
+    """A rootdir's hold on a name and a loop number. A field that a damaged claim has lost is None."""
+
+    name: str
+    loop_number: int | None = None
+    rootdir: Path | None = None
+    engine: str | None = None
+    tmux_socket: str | None = None
+    user: str | None = None
+    deployed: datetime | None = None
+    applied: Applied = Applied()
+    flaw: ClaimFlaw | None = None
+
+    @property
+    def fps_names(self) -> set[str]:
+        return {spec.fps_name for spec in self.applied.units.values()}

@@ -1,0 +1,114 @@
+"""Looking at a pipeline: its claim, its units and the streams."""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from milk_config import Config
+from milk_config.layout import is_rootdir
+from milk_config.model import default_fps_name
+from milk_pipes.engine.engines import Engine
+from milk_pipes.engine.params import FpsError
+from milk_pipes.operate.host.site import Site
+from milk_pipes.operate.model.applied import Applied, Claim
+from milk_pipes.operate.model.live import Live, LiveUnit, Streams
+from milk_pipes.operate.model.units import Role, UnitSpec
+from milk_pipes.operate.observe.streams import read_streams
+from milk_pipes.operate.records.claim import all_claims, read_claim
+from milk_pipes.operate.records.workers import read_worker, recorded_units
+from milk_pipes.system.processes import worker_of
+
+#: Called only if our records do not tell which units there are. Gives None for a broken configuration.
+ReadConfig = Callable[[], Config | None]
+
+
+class FewUnits(NamedTuple):
+    """A look that leaves out the streams, and may leave out the units that were not asked for."""
+
+    claim: Claim | None
+    units: dict[str, LiveUnit]
+
+
+def look(site: Site, read_config: ReadConfig = lambda: None) -> Live:
+    found = read_claim(site.shm_dir, site.name)
+    if found and _is_rival(found, site):
+        streams = read_streams(site, None, {})
+        return Live(site.name, site.rootdir, site.engine(None).name, rival=found, streams=streams)
+    applied = found.applied if found else Applied()
+    units = _all_units(site, found, read_config)
+    streams = read_streams(site, applied, units)
+    if not applied.units and streams.our_links and (config := read_config()):
+        # The record is lost, but the links still tell which linkages are in force.
+        applied = applied._replace(settings=applied.settings._replace(modes=_modes_linked(config, streams)))
+    return Live(
+        name=site.name,
+        rootdir=site.rootdir,
+        engine=site.engine(found).name,
+        claim=found,
+        applied=applied,
+        units=units,
+        streams=streams,
+        rootdir_exists=site.rootdir.is_dir(),
+    )
+
+
+def look_at_few(site: Site, names: Collection[str], read_config: ReadConfig) -> FewUnits:
+    """Quick however large the pipeline is. If a name is not on record, it looks at every unit."""
+    claim = read_claim(site.shm_dir, site.name)
+    if not claim or _is_rival(claim, site):
+        return FewUnits(None, {})
+    specs = claim.applied.units
+    if not specs.keys() >= set(names):
+        return FewUnits(claim, _all_units(site, claim, read_config))
+    engine = site.engine(claim)
+    units = {name: look_at_unit(site, engine, name, specs[name].fps_name, specs[name]) for name in names}
+    return FewUnits(claim, units)
+
+
+def look_at_unit(site: Site, engine: Engine, name: str, fps_name: str, spec: UnitSpec | None) -> LiveUnit:
+    fps = None
+    damage = ""
+    if not spec or spec.signature:
+        try:
+            fps = engine.read(fps_name)
+        except FpsError as error:
+            damage = str(error)
+    announced_conf = worker_of(fps.conf_pid, fps_name) if fps else None
+    announced_run = worker_of(fps.run_pid, fps_name) if fps else None
+    return LiveUnit(
+        fps_name=fps_name,
+        spec=spec,
+        fps=fps,
+        fps_damage=damage,
+        conf=read_worker(site.rundir, name, Role.CONF, announced_conf),
+        run=read_worker(site.rundir, name, Role.RUN, announced_run),
+    )
+
+
+def _is_rival(claim: Claim, site: Site) -> bool:
+    """A rootdir that was moved or deleted holds nothing: whoever has the name may tear it down."""
+    return claim.rootdir is not None and claim.rootdir != site.rootdir and is_rootdir(claim.rootdir)
+
+
+def _all_units(site: Site, claim: Claim | None, read_config: ReadConfig) -> dict[str, LiveUnit]:
+    specs = claim.applied.units if claim else {}
+    fps_names = {name: spec.fps_name for name, spec in specs.items()}
+    if not claim or claim.flaw:
+        fps_names = _unrecorded_units(site, read_config()) | fps_names
+    engine = site.engine(claim)
+    return {name: look_at_unit(site, engine, name, fps_names[name], specs.get(name)) for name in fps_names}
+
+
+def _unrecorded_units(site: Site, config: Config | None) -> dict[str, str]:
+    """With no record to go by, whatever has our units' FPS names is ours, unless another claim lists it."""
+    fps_names = {name: config.fps_name(name) for name in config.compute_units} if config else {}
+    for name in recorded_units(site.rundir):
+        fps_names.setdefault(name, default_fps_name(site.name, name))
+    taken: set[str] = set()
+    for other in all_claims(site.shm_dir, but=site.name):
+        taken |= other.fps_names
+    return {name: fps_name for name, fps_name in fps_names.items() if fps_name not in taken}
+
+
+def _modes_linked(config: Config, streams: Streams) -> tuple[str, ...]:
+    ours = streams.our_links.items()
+    return tuple(mode for mode, links in config.systemlinkage.items() if links and links.items() <= ours)

@@ -1,0 +1,69 @@
+"""Which pipeline a path or a short name means."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from milk_config import MilkPipesError, confresolve
+from milk_config.errors import unknown
+from milk_config.layout import StrPath, is_confdir, is_rootdir, read_provenance, rootdir_part
+from milk_config.schema import NAME
+from milk_pipes.operate.host.site import Site, machine_shm_dir
+from milk_pipes.operate.records.claim import all_claims, read_claim
+
+
+def locate(where: StrPath) -> Site:
+    """A deployed pipeline is found even if its rootdir is gone."""
+    text = os.fspath(where)
+    for path in (text, f"{text}-rootdir"):
+        if is_rootdir(path):
+            rootdir = Path(path).resolve()
+            return Site(_name_of(rootdir), rootdir)
+    if NAME.holds(text) and (claim := read_claim(machine_shm_dir(), text)):
+        return Site(text, claim.rootdir or Path(f"{text}-rootdir").resolve())
+    if name := _name_claimed_by(Path(text).resolve()):
+        return Site(name, Path(text).resolve())
+    raise MilkPipesError(_why_not_found(text))
+
+
+def site_for_folder(folder: Path, name: str) -> Site:
+    """For a confdir or a rootdir. A confdir is no rival to the rootdir that was made from it."""
+    claim = read_claim(machine_shm_dir(), name)
+    with suppress(MilkPipesError):
+        if claim and claim.rootdir and read_provenance(claim.rootdir)["confdir"] == str(folder):
+            return Site(name, claim.rootdir)
+    return Site(name, folder)
+
+
+def _name_of(rootdir: Path) -> str:
+    try:
+        name: str = read_provenance(rootdir)["name"]
+        if not NAME.holds(name):
+            raise MilkPipesError(
+                f"{rootdir_part(rootdir, 'provenance.toml')} is damaged: {name!r} is no name"
+            )
+    except MilkPipesError:
+        name = _name_claimed_by(rootdir)  # so that it can still be torn down
+        if not name:
+            raise
+    return name
+
+
+def _name_claimed_by(rootdir: Path) -> str:
+    return next((claim.name for claim in all_claims(machine_shm_dir()) if claim.rootdir == rootdir), "")
+
+
+def _why_not_found(text: str) -> str:
+    if is_confdir(text):
+        name = "NAME"
+        with suppress(MilkPipesError):
+            name = confresolve(text).name
+        what = "this folder" if text == "." else text
+        return f"{what} is a confdir; once `milk-pipes up` has run it, name it with -p {name}"
+    deployed = [claim.name for claim in all_claims(machine_shm_dir())]
+    here = [path.name.removesuffix("-rootdir") for path in Path().glob("*-rootdir")]
+    names = list(dict.fromkeys(deployed + here))
+    if text != ".":
+        return f"{text} is not a rootdir, and there is {unknown('pipeline', text, names)}"
+    choices = f": {', '.join(names)}" if names else ""
+    return f"this folder is not a rootdir; name a pipeline with -p{choices}"

@@ -1,0 +1,58 @@
+"""Watching for half a second: each stream's frame rate, and the units that get no frames."""
+
+import time
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from milk_pipes.engine import header
+from milk_pipes.operate.host.site import Site
+from milk_pipes.operate.model.flow import Flow
+from milk_pipes.operate.model.live import Live
+from milk_pipes.system.families import Activity, activity_of
+
+_SECONDS = 0.5
+_FRAMES_MISSED = 3  # fewer could be a unit that is merely slow
+_IDLE_CPU_SECONDS = 0.015  # one kernel tick, and no second
+
+
+class Rates(NamedTuple):
+    hertz: dict[str, float]  # for each stream that exists
+    starved: list[str]  # the units whose trigger advances while they do nothing
+
+
+def measure_rates(site: Site, live: Live, streams: Collection[str]) -> Rates:
+    pids = {name: unit.run.process.pid for name, unit in live.units.items() if unit.run.process}
+    before = {name: activity_of(pid) for name, pid in pids.items()}
+    began = time.monotonic()
+    first = _counts(site, streams)
+    if not first:
+        return Rates({}, [])
+    time.sleep(_SECONDS)
+    seconds = time.monotonic() - began
+    frames = {name: max(0, count - first[name]) for name, count in _counts(site, first).items()}
+    starved = []
+    for name, pid in pids.items():
+        flow = live.units[name].flow
+        if frames.get(flow.trigger, 0) < _FRAMES_MISSED:
+            continue
+        if _slept(before[name], activity_of(pid)) or _left_frames_waiting(site, flow, pid, frames):
+            starved.append(name)
+    return Rates({name: round(count / seconds, 1) for name, count in frames.items()}, starved)
+
+
+def _counts(site: Site, streams: Collection[str]) -> dict[str, int]:
+    headers = {name: header.peek(site.stream_path(name)) for name in streams}
+    return {name: found.count for name, found in headers.items() if found}
+
+
+def _slept(before: Activity | None, after: Activity | None) -> bool:
+    if not before or not after:
+        return False
+    return after.wakes - before.wakes <= 1 and after.cpu_seconds - before.cpu_seconds < _IDLE_CPU_SECONDS
+
+
+def _left_frames_waiting(site: Site, flow: Flow, pid: int, frames: Mapping[str, int]) -> bool:
+    """Whether it wrote nothing, and its semaphore has filled up."""
+    if not flow.writes or any(frames.get(stream) for stream in flow.writes):
+        return False
+    return (header.backlog(site.stream_path(flow.trigger), pid) or 0) >= header.SEM_MAX

@@ -1,0 +1,40 @@
+"""Stranded units: those that still map a stream which has since been made anew."""
+
+import os
+
+from milk_pipes.engine import header
+from milk_pipes.operate.host.site import Site
+from milk_pipes.operate.model.live import Live
+from milk_pipes.system.processes import read_proc
+
+
+def stranded_units(site: Site, live: Live) -> dict[str, list[str]]:
+    """Each with the streams that it names and no longer shares."""
+    found: dict[str, list[str]] = {}
+    for name, unit in live.units.items():
+        if not unit.run.process or not unit.flow.named:
+            continue
+        mapped = _mapped_streams(unit.run.process.pid)
+        for stream in sorted(unit.flow.named):
+            remote = live.streams.links.get(stream, stream)
+            inodes = mapped.get(stream, set()) | mapped.get(remote, set())
+            if inodes and _inode(site.stream_path(stream)) not in inodes:
+                found.setdefault(name, []).append(stream)
+    return found
+
+
+def _mapped_streams(pid: int) -> dict[str, set[int]]:
+    """The inodes that a process maps, by stream name. psutil's `memory_maps` gives no inodes."""
+    mapped: dict[str, set[int]] = {}
+    for line in read_proc(pid, "maps").split("\n"):
+        if header.SUFFIX in line:
+            stream = line.rpartition("/")[2].rpartition(header.SUFFIX)[0]  # " (deleted)" may follow
+            mapped.setdefault(stream, set()).add(int(line.split()[4]))
+    return mapped
+
+
+def _inode(path: os.PathLike[str]) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None

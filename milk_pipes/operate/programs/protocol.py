@@ -1,0 +1,68 @@
+"""What the rest of milk-pipes needs from a kind of program."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from milk_pipes.engine.engines import Engine
+from milk_pipes.operate.model.flow import Flow
+from milk_pipes.operate.model.live import LiveUnit
+from milk_pipes.operate.model.units import Kind, Program, Role, Signature
+
+
+class Place(NamedTuple):
+    """Where a program runs."""
+
+    folder: Path  # the confdir or rootdir that holds its scripts
+    engine: Engine
+    pipeline: str
+
+    def environment(self, program: Program) -> dict[str, str]:
+        ours = {
+            "MILK_PIPES_NAME": self.pipeline,
+            "MILK_UNIT_FG": "1",  # keeps newer milk in the foreground
+        }
+        return {**os.environ, **dict(program.env), **self.engine.environment(), **ours}
+
+
+class Description(NamedTuple):
+    """What a program turned out to be, when it was asked."""
+
+    kind: Kind
+    signature: Signature | None  # None if it makes no FPS
+
+
+#: Runs the program with these arguments. Gives its output, or None if it failed.
+Ask = Callable[[list[str]], str | None]
+
+
+class ProgramKind(Protocol):
+    """A method that gives a command line raises MilkPipesError if there is nothing to run."""
+
+    def argv(self, program: Program, place: Place) -> list[str]:
+        """The program itself, with no command for it."""
+
+    def init_argv(self, program: Program, fps_name: str, place: Place) -> list[str] | None:
+        """The command line that makes its FPS and ends. None if it has no FPS, and so no conf process."""
+
+    def describe(self, made: Signature, ask: Ask) -> Description:
+        """Complete what is known from the FPS that `init_argv` `made` in a scratch folder."""
+
+    def start_argv(self, program: Program, fps_name: str, role: Role, place: Place) -> list[str]:
+        """The command line of a worker. It stays in the foreground."""
+
+    def is_ready(self, unit: LiveUnit, role: Role, seconds_alive: float) -> bool:
+        """Whether a worker that is alive has finished starting."""
+
+    def is_endless(self, unit: LiveUnit) -> bool:
+        """Whether its run process is meant to go on until it is stopped."""
+
+    def stop_argv(self, program: Program, fps_name: str, role: Role, place: Place) -> list[str] | None:
+        """The command line that asks a worker to end, before any signal. None if SIGINT is the way."""
+
+    def needed_streams(self, flow: Flow) -> tuple[str, ...]:
+        """The streams without which it is certain not to run."""
+
+    def may_create(self, flow: Flow, stream: str) -> bool:
+        """Whether it could make this stream as it starts, although that is not among its outputs."""

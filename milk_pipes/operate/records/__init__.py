@@ -1,0 +1,1 @@
+"""The files that we keep. Each module is the only one that knows its file's place and format."""

@@ -1,0 +1,194 @@
+"""applied.json, in the rundir: what was last applied.
+
+Every field has a name. One that this release does not know is passed over, and one that is missing has its
+default, so a field can be added without a new FORMAT. Units that run the same program share one entry.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from milk_config.model import default_fps_name
+from milk_pipes.engine.params import Param, Value
+from milk_pipes.operate.model.applied import Applied, ClaimFlaw, Settings
+from milk_pipes.operate.model.units import Kind, ParamRef, Program, Signature, UnitSpec
+from milk_pipes.system import files
+
+FORMAT = 2
+_FILE = "applied.json"
+
+Record = dict[str, Any]
+
+
+def read_applied(rundir: Path, pipeline: str) -> Applied | ClaimFlaw:
+    """The record, or why it cannot be had."""
+    record = files.read_json(rundir / _FILE) or {}
+    try:
+        version = record.get("format", 1)
+        if version > FORMAT:
+            return ClaimFlaw.NEWER_FORMAT
+        return _applied(_from_format_1(record, pipeline) if version == 1 else record)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return ClaimFlaw.DAMAGED
+
+
+def write_applied(rundir: Path, applied: Applied) -> None:
+    files.write_atomic(rundir / _FILE, json.dumps(_record(applied)))
+
+
+# Writing
+
+
+def _record(applied: Applied) -> Record:
+    programs: list[tuple[Kind, Program, Signature | None]] = []
+    units = {}
+    for name, spec in applied.units.items():
+        program = (spec.kind, spec.program, spec.signature)
+        if program not in programs:
+            programs.append(program)
+        units[name] = {
+            "fps_name": spec.fps_name,
+            "program": programs.index(program),
+            "values": dict(spec.values),
+            "switches": spec.switches,
+            "trigger_key": spec.trigger_key,
+            "given_by_mode": dict(spec.given_by_mode),
+        }
+    return {
+        "format": FORMAT,
+        "rootdir": applied.rootdir,
+        "modes": applied.settings.modes,
+        "links": dict(applied.settings.links),
+        "default_starts": applied.settings.default_starts,
+        "kill_tmux": applied.settings.kill_tmux,
+        "programs": [_program_record(*program) for program in programs],
+        "units": units,
+        "streams": dict(applied.streams),
+        "initialised": sorted(applied.initialised),
+        "start_order": applied.start_order,
+        "set_by_hand": sorted(map(str, applied.set_by_hand)),
+        "awaiting_start": sorted(map(str, applied.awaiting_start)),
+        "to_start": applied.to_start,
+        "in_snapshot": {str(ref): value for ref, value in applied.in_snapshot.items()},
+        "carried_over": {str(ref): value for ref, value in applied.carried_over.items()},
+    }
+
+
+def _program_record(kind: Kind, program: Program, signature: Signature | None) -> Record:
+    record = {**program._asdict(), "kind": kind, "env": dict(program.env), "secrets": dict(program.secrets)}
+    if signature:
+        record["params"] = {key: param._asdict() for key, param in signature.params.items()}
+        record["defaults"] = dict(signature.defaults)
+    return record
+
+
+# Reading
+
+
+def _applied(record: Record) -> Applied:
+    programs = [_program(entry) for entry in record["programs"]]
+    settings = Settings(
+        modes=tuple(record.get("modes", ())),
+        links=dict(record.get("links", {})),
+        default_starts=tuple(record.get("default_starts", ())),
+        kill_tmux=record.get("kill_tmux", False),
+    )
+    return Applied(
+        rootdir=record["rootdir"],
+        settings=settings,
+        units={name: _unit(entry, *programs[entry["program"]]) for name, entry in record["units"].items()},
+        streams=dict(record.get("streams", {})),
+        initialised=frozenset(record.get("initialised", ())),
+        start_order=tuple(record.get("start_order", ())),
+        set_by_hand=_refs(record.get("set_by_hand", ())),
+        awaiting_start=_refs(record.get("awaiting_start", ())),
+        to_start=tuple(record.get("to_start", ())),
+        in_snapshot=_by_ref(record.get("in_snapshot", {})),
+        carried_over=_by_ref(record.get("carried_over", {})),
+    )
+
+
+def _program(entry: Record) -> tuple[Kind, Program, Signature | None]:
+    program = Program(
+        declared_by=entry["declared_by"],
+        words=tuple(entry["words"]),
+        env=tuple(sorted(entry.get("env", {}).items())),
+        secrets=tuple(sorted(entry.get("secrets", {}).items())),
+        code=entry.get("code", ""),
+    )
+    signature = None
+    if "params" in entry:
+        signature = Signature({key: _param(row) for key, row in entry["params"].items()}, entry["defaults"])
+    return Kind(entry["kind"]), program, signature
+
+
+def _param(row: Record) -> Param:
+    return Param(**{field: row[field] for field in Param._fields if field in row})
+
+
+def _unit(entry: Record, kind: Kind, program: Program, signature: Signature | None) -> UnitSpec:
+    return UnitSpec(
+        fps_name=entry["fps_name"],
+        kind=kind,
+        program=program,
+        signature=signature,
+        values=entry.get("values", {}),
+        switches=tuple(entry["switches"]),
+        trigger_key=entry.get("trigger_key", ""),
+        given_by_mode=entry.get("given_by_mode", {}),
+    )
+
+
+def _refs(dotted: Iterable[str]) -> frozenset[ParamRef]:
+    return frozenset(map(ParamRef.parse, dotted))
+
+
+def _by_ref(values: Mapping[str, Value]) -> dict[ParamRef, Value]:
+    return {ParamRef.parse(dotted): value for dotted, value in values.items()}
+
+
+# Format 1 had no `format`, other names for some fields, and a list of unnamed fields for each unit.
+
+_RENAMED_SINCE_1 = {
+    "ready": "initialised",
+    "starts": "default_starts",
+    "started": "start_order",
+    "touched": "set_by_hand",
+    "unseen": "awaiting_start",
+    "resume": "to_start",
+    "saved": "in_snapshot",
+}
+
+
+def _from_format_1(old: Record, pipeline: str) -> Record:
+    programs: list[Record] = []
+    units = {}
+    for name, (program, signature, values, switches, trigger_key, given_by_mode) in old["units"].items():
+        units[name] = {
+            "fps_name": default_fps_name(pipeline, name),
+            "program": len(programs),
+            "values": values,
+            "switches": switches,
+            "trigger_key": trigger_key,
+            "given_by_mode": given_by_mode,
+        }
+        programs.append(_program_from_format_1(program, signature))
+    renamed = {_RENAMED_SINCE_1.get(field, field): value for field, value in old.items()}
+    return {**renamed, "programs": programs, "units": units}
+
+
+def _program_from_format_1(program: list[Any], signature: list[Any] | None) -> Record:
+    words, is_exec, env, secrets, code = program
+    entry = {"words": words, "env": env, "secrets": secrets, "code": code}
+    if not is_exec or not signature:
+        return {**entry, "declared_by": "command", "kind": Kind.COMMAND}
+    params, defaults, is_python = signature
+    fields = ("type", "live", "role", "blocked")
+    return {
+        **entry,
+        "declared_by": "exec",
+        "kind": Kind.PYTHON if is_python else Kind.FPSEXEC,
+        "params": {key: dict(zip(fields, row, strict=True)) for key, row in params.items()},
+        "defaults": defaults,
+    }
