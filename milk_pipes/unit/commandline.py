@@ -12,7 +12,7 @@ from milk_config.errors import unknown
 from milk_pipes.engine.choice import FPS_SUFFIXES, MILK, chosen_engine, shm_folder
 from milk_pipes.engine.params import FLOATS, ONOFF_WORDS, Fps, Param, is_text, read_state, write_values
 from milk_pipes.system.processes import Process, worker_of
-from milk_pipes.unit.declare import Unit, signature
+from milk_pipes.unit.declare import UnitBase, signature
 
 _COMMANDS = ("fpsinit", "fps", "set", "confstart", "confstep", "confstop", "runstart", "runstop")
 _ALWAYS_ON = ("-procinfo", "--procinfo", "--fg")
@@ -24,7 +24,7 @@ class _UsageError(MilkPipesError):
     pass
 
 
-def main(unit: type[Unit], arguments: list[str]) -> int:
+def run_command_line(unit: type[UnitBase], arguments: list[str]) -> int:
     words = [word for word in arguments if word not in _ALWAYS_ON]
     if words[:1] == ["-n"] and len(words) > 2:
         words = [f"{words[1]}:{words[2]}", *words[3:]]
@@ -46,7 +46,7 @@ def main(unit: type[Unit], arguments: list[str]) -> int:
     return 0
 
 
-def _carry_out(unit: type[Unit], name: str, command: str, values: list[str]) -> None:
+def _carry_out(unit: type[UnitBase], name: str, command: str, values: list[str]) -> None:
     engine = chosen_engine()
     folder = os.environ["MILK_SHM_DIR"] = shm_folder(engine)
     fps_class = _fps_class(engine)
@@ -120,7 +120,7 @@ def _parse(param: Param, text: str) -> Any:
     return text if is_text(param) else float(text) if param.type in FLOATS else int(text)
 
 
-def _help(unit: type[Unit]) -> str:
+def _help(unit: type[UnitBase]) -> str:
     rows = [
         ("Idx", "Keyword", "Type", "Default", "Description"),
         ("---", "-------", "----", "-------", "-----------"),

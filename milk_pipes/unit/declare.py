@@ -1,7 +1,6 @@
 """What the author of a unit writes: a class with parameters, streams and a step."""
 
-import sys
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from milk_config.procinfo import ENDLESS, PROCINFO, SEMAPHORE
 from milk_pipes.engine.params import Fps, Param, Value, fitted, is_output
@@ -36,10 +35,10 @@ class Parameter(Declared, Generic[T]):
     ) -> None:
         super().__init__(Param(type or _TYPE_OF[default.__class__], live), default, about, key)
 
-    def __get__(self, unit: "Unit", owner: type) -> T:
+    def __get__(self, unit: "UnitBase", owner: type) -> T:
         return unit._fps.get(self.key)  # type: ignore[no-any-return]
 
-    def __set__(self, unit: "Unit", value: T) -> None:
+    def __set__(self, unit: "UnitBase", value: T) -> None:
         if not is_output(self.key):
             raise AttributeError(
                 f"{self.key} is the operator's to set; a unit's own go under status. or out."
@@ -61,7 +60,7 @@ class Input(Declared):
 
     if TYPE_CHECKING:
 
-        def __get__(self, unit: "Unit", owner: type) -> Stream: ...
+        def __get__(self, unit: "UnitBase", owner: type) -> Stream: ...
 
 
 class Trigger(Input):
@@ -80,11 +79,11 @@ class Output(Declared):
 
     if TYPE_CHECKING:
 
-        def __get__(self, unit: "Unit", owner: type) -> OutputStream: ...
+        def __get__(self, unit: "UnitBase", owner: type) -> OutputStream: ...
 
 
-class Unit:
-    """Subclass this, declare parameters as class attributes, write `step`, and call `main`."""
+class UnitBase:
+    """A unit as the command line and the loop see it. Authors subclass `Unit`, which adds `main`."""
 
     _fps: Fps
     _declared: ClassVar[dict[str, Declared]] = {}
@@ -101,15 +100,8 @@ class Unit:
         """Runs once for each trigger."""
         raise NotImplementedError(f"{type(self).__name__} has no step method")
 
-    @classmethod
-    def main(cls) -> NoReturn:
-        """Act on milk's command line, and exit."""
-        from milk_pipes.unit.commandline import main
 
-        sys.exit(main(cls, sys.argv[1:]))
-
-
-def signature(unit: type[Unit]) -> dict[str, tuple[Param, Value]]:
+def signature(unit: type[UnitBase]) -> dict[str, tuple[Param, Value]]:
     """Every parameter of the unit's FPS, with its default."""
     own = {key: (item.param, fitted(key, item.param, item.default)) for key, item in unit._declared.items()}
     defaults = {key: field.default for key, field in PROCINFO.items()}

@@ -10,14 +10,14 @@ from milk_config import MilkPipesError, procinfo
 from milk_pipes.engine import header
 from milk_pipes.engine.params import NO_STREAM, Fps
 from milk_pipes.engine.stream import Stream
-from milk_pipes.unit.declare import Input, Output, Unit
+from milk_pipes.unit.declare import Input, Output, UnitBase
 from milk_pipes.unit.outputs import OutputStream
 
 _DEFAULT_TIMEOUT = 2.0
 _CNT2_POLL = 0.001  # nobody posts a semaphore when cnt2 moves
 
 
-def run(unit_class: type[Unit], fps: Fps, engine: str, folder: str) -> None:
+def run(unit_class: type[UnitBase], fps: Fps, engine: str, folder: str) -> None:
     fps.announce("run", False)
     _schedule(fps)
     unit = unit_class()
@@ -48,7 +48,7 @@ def _schedule(fps: Fps) -> None:
             print(f"Warning: not allowed RTprio {priority}; running at normal priority", file=sys.stderr)
 
 
-def _open_streams(unit: Unit, engine: str, folder: Path) -> str:
+def _open_streams(unit: UnitBase, engine: str, folder: Path) -> str:
     """Open the inputs, run `setup`, create the outputs. Returns the name of the Trigger input."""
     inputs: list[Stream] = []
     outputs: list[OutputStream] = []
@@ -74,7 +74,7 @@ def _open_streams(unit: Unit, engine: str, folder: Path) -> str:
 
 
 class _Loop:
-    def __init__(self, unit: Unit, folder: Path, trigger_name: str) -> None:
+    def __init__(self, unit: UnitBase, folder: Path, trigger_name: str) -> None:
         self.unit, self.fps, self.folder, self.trigger_name = unit, unit._fps, folder, trigger_name
         self.trigger: Stream | None = None
         self.seen = (0, 0, 0)
