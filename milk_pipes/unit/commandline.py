@@ -10,7 +10,8 @@ from typing import Any
 from milk_config import MilkPipesError
 from milk_config.errors import unknown
 from milk_pipes.engine.choice import FPS_SUFFIXES, MILK, chosen_engine, shm_folder
-from milk_pipes.engine.params import FLOATS, ONOFF_WORDS, Fps, Param, is_text, read_state, write_values
+from milk_pipes.engine.embedded_fps import EmbeddedFps
+from milk_pipes.engine.params import FLOATS, ONOFF_WORDS, Fps, Param, Value, is_text, read_state, write_values
 from milk_pipes.system.processes import Process, worker_of
 from milk_pipes.unit.declare import UnitBase, signature
 
@@ -32,11 +33,7 @@ def run_command_line(unit: type[UnitBase], arguments: list[str]) -> int:
         if not words or words[0] in ("-h", "-hm", "--help"):
             print(_help(unit))
             return 0
-        name, _, command = words[0].rpartition(":")
-        if command not in _COMMANDS:
-            raise MilkPipesError(unknown("command", command, _COMMANDS))
-        if not name.replace("_", "").replace("-", "").isalnum() or name[0] == "_" or len(name) > 63:
-            raise _UsageError(f"expected NAME:{command}, with a name of letters, digits, _ and -")
+        name, command = _name_and_command(words[0])
         _carry_out(unit, name, command, words[1:])
     except (MilkPipesError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -46,9 +43,20 @@ def run_command_line(unit: type[UnitBase], arguments: list[str]) -> int:
     return 0
 
 
+def _name_and_command(word: str) -> tuple[str, str]:
+    name, _, command = word.rpartition(":")
+    if command not in _COMMANDS:
+        raise MilkPipesError(unknown("command", command, _COMMANDS))
+    letters = name.replace("_", "").replace("-", "")
+    if not letters.isalnum() or name.startswith("_") or len(name) > 63:
+        raise _UsageError(f"expected NAME:{command}, with a name of letters, digits, _ and -")
+    return name, command
+
+
 def _carry_out(unit: type[UnitBase], name: str, command: str, values: list[str]) -> None:
     engine = chosen_engine()
-    folder = os.environ["MILK_SHM_DIR"] = shm_folder(engine)
+    folder = shm_folder(engine)
+    os.environ["MILK_SHM_DIR"] = folder
     fps_class = _fps_class(engine)
     if not os.path.exists(f"{folder}/{name}{FPS_SUFFIXES[engine]}"):
         if command != "fpsinit":
@@ -57,7 +65,7 @@ def _carry_out(unit: type[UnitBase], name: str, command: str, values: list[str])
         return
     fps: Fps = fps_class(folder, name)
     if command in ("confstop", "runstop"):
-        if worker := _worker(fps, name, command):
+        if worker := _worker(fps, name, command.removesuffix("stop")):
             worker.signal(_SIGINT)
     elif command == "set":
         _set(fps, list(unit._declared), values)
@@ -65,36 +73,43 @@ def _carry_out(unit: type[UnitBase], name: str, command: str, values: list[str])
         print("\n".join(f"{key} = {value!r}" for key, value in read_state(fps).values.items()))
     elif missing := [key for key in signature(unit) if key not in fps.params]:
         raise MilkPipesError(f"FPS {name} was made for another unit: it has no {missing[0]}")
-    elif command.endswith("start") and (worker := _worker(fps, name, command)):
-        raise MilkPipesError(
-            f"{name} already has a {command.removesuffix('start')} process, pid {worker.pid}"
-        )
     elif command == "runstart":
-        from milk_pipes.unit.loop import run
+        _refuse_second_worker(fps, name, "run")
+        from milk_pipes.unit.loop import run  # loads numpy, which no other command needs
 
         run(unit, fps, engine, folder)
     elif command == "confstart":
-        fps.announce("conf", True)
-        try:
-            os.read(os.pipe()[0], 1)  # values are checked as they are written, so just wait for a signal
-        finally:
-            fps.announce("conf", False)
+        _refuse_second_worker(fps, name, "conf")
+        _serve_as_conf(fps)
+
+
+def _refuse_second_worker(fps: Fps, name: str, role: str) -> None:
+    if worker := _worker(fps, name, role):
+        raise MilkPipesError(f"{name} already has a {role} process, pid {worker.pid}")
+
+
+def _serve_as_conf(fps: Fps) -> None:
+    fps.announce("conf", True)
+    try:
+        os.read(os.pipe()[0], 1)  # values are checked as they are written, so just wait for a signal
+    finally:
+        fps.announce("conf", False)
 
 
 def _fps_class(engine: str) -> Any:
     if engine != MILK:
-        from milk_pipes.engine.embedded_fps import EmbeddedFps
-
         return EmbeddedFps
     try:
-        from milk_pipes.engine.milk_fps import MilkFps
+        from milk_pipes.engine.milk_fps import MilkFps  # loads pyMilk, which may not be installed
     except ImportError as error:
         raise MilkPipesError(f"the milk engine needs pyMilk, which does not import: {error}") from None
     return MilkFps
 
 
-def _worker(fps: Fps, name: str, command: str) -> Process | None:
-    pid = fps.workers()[command.startswith("run")]
+def _worker(fps: Fps, name: str, role: str) -> Process | None:
+    """The living "conf" or "run" process of an FPS, unless it is this one."""
+    conf_pid, run_pid, _ = fps.workers()
+    pid = run_pid if role == "run" else conf_pid
     return worker_of(pid, name) if pid != os.getpid() else None
 
 
@@ -103,7 +118,11 @@ def _set(fps: Fps, declared: list[str], words: list[str]) -> None:
     values = {}
     try:
         for index, word in enumerate(words):
-            key, text = word[1:].split("=", 1) if word[:1] == "." and "=" in word else (declared[index], word)
+            if word.startswith(".") and "=" in word:
+                key, text = word[1:].split("=", 1)
+            else:
+                key = declared[index]
+                text = word
             if key not in fps.params:
                 raise ValueError(unknown("parameter", key, fps.params))
             values[key] = _parse(fps.params[key], text)
@@ -117,26 +136,45 @@ def _set(fps: Fps, declared: list[str], words: list[str]) -> None:
 def _parse(param: Param, text: str) -> Any:
     if param.type == "ONOFF":
         return ONOFF_WORDS.get(text.lower(), text)
-    return text if is_text(param) else float(text) if param.type in FLOATS else int(text)
+    if is_text(param):
+        return text
+    return float(text) if param.type in FLOATS else int(text)
 
 
 def _help(unit: type[UnitBase]) -> str:
+    lines = [
+        (unit.__doc__ or unit.__name__).strip(),
+        PYTHON_UNIT_MARK,
+        "",
+        f"Usage: {os.path.basename(sys.argv[0])} NAME:COMMAND",
+        f"Commands: {', '.join(_COMMANDS)}",
+        "",
+        "Parameters:",
+        *_parameter_table(unit),
+        "",
+    ]
+    return "\n".join(lines)
+
+
+def _parameter_table(unit: type[UnitBase]) -> list[str]:
     rows = [
         ("Idx", "Keyword", "Type", "Default", "Description"),
         ("---", "-------", "----", "-------", "-----------"),
     ]
     for index, (key, item) in enumerate(unit._declared.items()):
-        default = item.default
-        shown = ("OFF", "ON")[default] if isinstance(default, bool) else default
-        about = (
-            f"{item.about} [{item.param.role.upper() or ('LIVE' if item.param.live else 'SETUP')}]".lstrip()
-        )
-        rows.append(
-            (str(index), key, item.param.type, f"{shown:f}" if type(shown) is float else str(shown), about)
-        )
+        about = f"{item.about} [{_tag(item.param)}]".lstrip()
+        rows.append((str(index), key, item.param.type, _shown(item.default), about))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["  " + " ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    usage = f"Usage: {os.path.basename(sys.argv[0])} NAME:COMMAND\nCommands: {', '.join(_COMMANDS)}"
-    return "\n".join(
-        [(unit.__doc__ or unit.__name__).strip(), PYTHON_UNIT_MARK, "", usage, "", "Parameters:", *table, ""]
-    )
+    return ["  " + " ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _tag(param: Param) -> str:
+    if param.role:
+        return param.role.upper()
+    return "LIVE" if param.live else "SETUP"
+
+
+def _shown(default: Value) -> str:
+    if isinstance(default, bool):
+        return "ON" if default else "OFF"
+    return f"{default:f}" if type(default) is float else str(default)

@@ -17,10 +17,14 @@ class Declared:
     """An FPS parameter of a unit. Its key is the attribute's name, unless it is given another."""
 
     def __init__(self, param: Param, default: Value, about: str, key: str) -> None:
-        self.param, self.default, self.about, self.key = param, default, about, key
+        self.param = param
+        self.default = default
+        self.about = about
+        self.key = key
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.attribute, self.key = name, self.key or name
+        self.attribute = name
+        self.key = self.key or name
 
 
 class Parameter(Declared, Generic[T]):
@@ -45,9 +49,9 @@ class Parameter(Declared, Generic[T]):
             )
         plain = value.item() if hasattr(value, "item") else value  # numpy's numbers
         # A status may be NaN, which `fitted` keeps out of what operators write.
-        unit._fps.set(
-            self.key, plain if isinstance(self.default, float) else fitted(self.key, self.param, plain)
-        )
+        if not isinstance(self.default, float):
+            plain = fitted(self.key, self.param, plain)
+        unit._fps.set(self.key, plain)
 
 
 class Input(Declared):
@@ -107,4 +111,5 @@ def signature(unit: type[UnitBase]) -> dict[str, tuple[Param, Value]]:
     defaults = {key: field.default for key, field in PROCINFO.items()}
     if any(param.role == "trigger" for param, _ in own.values()):
         defaults |= {"procinfo.triggermode": SEMAPHORE, "procinfo.loopcntMax": ENDLESS}
-    return {**own, **{key: (Param(field.type, field.live), defaults[key]) for key, field in PROCINFO.items()}}
+    procinfo = {key: (Param(field.type, field.live), defaults[key]) for key, field in PROCINFO.items()}
+    return {**own, **procinfo}

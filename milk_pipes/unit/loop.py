@@ -33,15 +33,15 @@ def run(unit_class: type[UnitBase], fps: Fps, engine: str, folder: str) -> None:
 
 def _schedule(fps: Fps) -> None:
     """Apply `taskset` and `RTprio`. numpy has started its threads by now, so they are pinned too."""
-    if cpus := procinfo.cpus_of(fps.get("procinfo.taskset")):
+    taskset = fps.get("procinfo.taskset")
+    if cpus := procinfo.cpus_of(taskset):
         try:
             for thread in os.listdir("/proc/self/task"):
                 os.sched_setaffinity(int(thread), cpus)
         except OSError as error:
-            raise MilkPipesError(
-                f"cannot run on CPUs {fps.get('procinfo.taskset')}: {error.strerror}"
-            ) from None
-    if (priority := fps.get("procinfo.RTprio")) > 0:
+            raise MilkPipesError(f"cannot run on CPUs {taskset}: {error.strerror}") from None
+    priority = fps.get("procinfo.RTprio")
+    if priority > 0:
         try:
             os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
         except PermissionError:
@@ -57,28 +57,43 @@ def _open_streams(unit: UnitBase, engine: str, folder: Path) -> str:
         if not isinstance(item, Input | Output):
             continue
         name = unit._fps.get(key)
-        stream: Stream | None = None
-        if isinstance(item, Output) and name not in NO_STREAM:
-            outputs.append(stream := OutputStream(engine, folder, name))
-        elif name not in NO_STREAM:
-            inputs.append(stream := Stream(folder / f"{name}{header.SUFFIX}"))
-            trigger = trigger or (name if item.param.role == "trigger" else "")
+        stream: Stream | None
+        if name in NO_STREAM:
+            stream = None
+        elif isinstance(item, Output):
+            stream = OutputStream(engine, folder, name)
+            outputs.append(stream)
+        else:
+            stream = Stream(folder / f"{name}{header.SUFFIX}")
+            inputs.append(stream)
+            if not trigger and item.param.role == "trigger":
+                trigger = name
         setattr(unit, item.attribute, stream)
     unit.setup()
-    for output in outputs:
-        if not output.created:
-            if not inputs:
-                raise MilkPipesError(f"setup must create the output {output.name}: there is no input to copy")
-            output.create(inputs[0].shape, inputs[0].dtype)
+    _create_remaining(outputs, inputs)
     return trigger
+
+
+def _create_remaining(outputs: list[OutputStream], inputs: list[Stream]) -> None:
+    """An output that `setup` did not create is made like the first input."""
+    for output in outputs:
+        if output.created:
+            continue
+        if not inputs:
+            raise MilkPipesError(f"setup must create the output {output.name}: there is no input to copy")
+        output.create(inputs[0].shape, inputs[0].dtype)
 
 
 class _Loop:
     def __init__(self, unit: UnitBase, folder: Path, trigger_name: str) -> None:
-        self.unit, self.fps, self.folder, self.trigger_name = unit, unit._fps, folder, trigger_name
+        self.unit = unit
+        self.fps = unit._fps
+        self.folder = folder
+        self.trigger_name = trigger_name
         self.trigger: Stream | None = None
         self.seen = (0, 0, 0)
-        self.stepping = self.stopping = False
+        self.stepping = False
+        self.stopping = False
         self.looped: bool = self.fps.get("procinfo.enabled")
         if self.looped and self.fps.get("procinfo.triggermode") not in (procinfo.IMMEDIATE, procinfo.DELAY):
             self._subscribe()
@@ -100,12 +115,16 @@ class _Loop:
         self.stopping = True
 
     def run(self) -> None:
-        get, step = self.fps.get, self.unit.step
+        get = self.fps.get
+        step = self.unit.step
         if not self.looped:
             step()
             return
         turns = 0  # as in milk, a wait that times out is a turn too
-        while not self.stopping and not 0 <= get("procinfo.loopcntMax") <= turns:
+        while not self.stopping:
+            limit = get("procinfo.loopcntMax")  # negative for endless
+            if 0 <= limit <= turns:
+                break
             if self._triggered(get("procinfo.triggermode")):
                 self.stepping = True
                 step()
@@ -121,13 +140,27 @@ class _Loop:
         timeout = self.fps.get("procinfo.triggertimeout") or _DEFAULT_TIMEOUT
         if mode in (procinfo.SEMAPHORE, procinfo.SEMAPHORE_OR_TIMEOUT):
             return trigger.wait(timeout) or mode == procinfo.SEMAPHORE_OR_TIMEOUT
+        return self._wait_for_counter(trigger, mode, timeout)
+
+    def _wait_for_counter(self, trigger: Stream, mode: int, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
-        watched = 1 if mode == procinfo.CNT1 else 0
         while True:
-            now = trigger.counters()
-            if (now[0] < now[2]) if mode == procinfo.CNT2 else (now[watched] != self.seen[watched]):
-                self.seen = now
+            counters = trigger.counters()
+            if _counters_trigger(mode, self.seen, counters):
+                self.seen = counters
                 return True
-            if (left := deadline - time.monotonic()) <= 0:
+            left = deadline - time.monotonic()
+            if left <= 0:
                 return False
             trigger.wait(min(left, _CNT2_POLL) if mode == procinfo.CNT2 else left)
+
+
+def _counters_trigger(mode: int, seen: tuple[int, int, int], now: tuple[int, int, int]) -> bool:
+    """Whether a stream's counters call for a step, given those that were `seen` at the last one."""
+    seen_cnt0, seen_cnt1, _ = seen
+    cnt0, cnt1, cnt2 = now
+    if mode == procinfo.CNT2:
+        return cnt0 < cnt2
+    if mode == procinfo.CNT1:
+        return cnt1 != seen_cnt1
+    return cnt0 != seen_cnt0
