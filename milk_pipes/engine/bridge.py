@@ -25,23 +25,15 @@ class Bridge:
 
     def _start(self, fork: bool = False) -> None:
         """The child has a session of its own, since Ctrl-C is the parent's to handle."""
-        (its_input, requests), (replies, its_output) = os.pipe(), os.pipe()
-        self._requests, self._replies = open(requests, "wb"), open(replies, "rb")  # noqa: SIM115
+        its_input, requests = os.pipe()
+        replies, its_output = os.pipe()
+        self._requests = open(requests, "wb")  # noqa: SIM115
+        self._replies = open(replies, "rb")  # noqa: SIM115
         with open(its_input, "rb"), open(its_output, "wb"):
-            if not fork:
-                argv = [sys.executable, "-P", bridge_server.__file__]
-                pipes = [(os.POSIX_SPAWN_DUP2, its_input, 0), (os.POSIX_SPAWN_DUP2, its_output, 1)]
-                pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=pipes, setsid=True)
-            elif not (pid := os.fork()):
-                try:
-                    os.setsid()
-                    os.close(requests)  # or its input would never end
-                    os.close(replies)
-                    os.dup2(its_input, 0)
-                    os.dup2(its_output, 1)
-                    bridge_server.serve()
-                finally:
-                    os._exit(0)
+            if fork:
+                pid = _fork_server(its_input, its_output, parents_ends=(requests, replies))
+            else:
+                pid = _spawn_server(its_input, its_output)
         self._end = weakref.finalize(self, _end, pid, self._requests, self._replies)
 
     def call(self, request: str, folder: str, name: str, values: Any = None) -> Any:
@@ -71,6 +63,26 @@ class Bridge:
         if isinstance(reply, Exception):
             raise reply
         return reply
+
+
+def _spawn_server(its_input: int, its_output: int) -> int:
+    argv = [sys.executable, "-P", bridge_server.__file__]
+    pipes = [(os.POSIX_SPAWN_DUP2, its_input, 0), (os.POSIX_SPAWN_DUP2, its_output, 1)]
+    return os.posix_spawn(argv[0], argv, os.environ, file_actions=pipes, setsid=True)
+
+
+def _fork_server(its_input: int, its_output: int, parents_ends: tuple[int, int]) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        for end in parents_ends:  # or its input would never end
+            os.close(end)
+        os.dup2(its_input, 0)
+        os.dup2(its_output, 1)
+        bridge_server.serve()
+    finally:
+        os._exit(0)
 
 
 _forked: list[Bridge] = []

@@ -11,20 +11,25 @@ from milk_pipes.engine.params import FpsError, read_state, write_values
 def _answer(request: str, folder: str, name: str, values: Any) -> Any:
     os.chdir(folder)  # MILK_SHM_DIR is ".", since pyMilk reads it only once
     if request == "stream":
+        # The parent imports this module too, and must load neither numpy nor pyMilk.
         import numpy
         from pyMilk.interfacing.shm import SHM
 
         SHM(name, numpy.zeros((2, 3), numpy.float32), symcode=0).close()
         return None
-    from milk_pipes.engine.milk_fps import MilkFps
+    from milk_pipes.engine.milk_fps import MilkFps  # loads pyMilk
 
     with closing(MilkFps(".", name)) as fps:
-        return read_state(fps) if request == "read" else write_values(fps, values)
+        if request == "read":
+            return read_state(fps)
+        write_values(fps, values)
+        return None
 
 
 def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(0, "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # pyMilk prints
     os.environ |= {"MILK_SHM_DIR": ".", "OPENBLAS_NUM_THREADS": "1"}
     try:

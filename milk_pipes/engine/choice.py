@@ -1,10 +1,12 @@
 """Which engine to use, and where its shared memory is."""
 
 import os
+from importlib.util import find_spec
 
 from milk_config import MilkPipesError
 
-MILK, EMBEDDED = "milk", "embedded"
+MILK = "milk"
+EMBEDDED = "embedded"
 FPS_SUFFIXES = {MILK: ".fps.shm", EMBEDDED: ".efps"}  # milk scans for the first only
 
 
@@ -13,8 +15,6 @@ def chosen_engine() -> str:
         if name not in (MILK, EMBEDDED):
             raise MilkPipesError(f"MILK_PIPES_ENGINE must be milk or embedded, not {name!r}")
         return name
-    from importlib.util import find_spec
-
     return MILK if os.environ.get("MILK_INSTALLDIR") or find_spec("pyMilk") else EMBEDDED
 
 

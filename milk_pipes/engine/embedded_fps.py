@@ -16,8 +16,17 @@ _HEADER = struct.Struct("8sqqqq")  # magic, parameter count, conf pid, run pid, 
 _PID_AT = {"conf": 16, "run": 24}
 _LOOPING_AT = 32
 _RECORD = struct.Struct("64s128s24s?7s")  # value, key, type, live, role
-_CODES = {"INT32": "i", "UINT32": "I", "INT64": "q", "UINT64": "Q", "PID": "i", "ONOFF": "?"}
-_CODES |= {"FLOAT32": "f", "FLOAT64": "d", "TIMESPEC": "d"}
+_CODES = {
+    "INT32": "i",
+    "UINT32": "I",
+    "INT64": "q",
+    "UINT64": "Q",
+    "PID": "i",
+    "ONOFF": "?",
+    "FLOAT32": "f",
+    "FLOAT64": "d",
+    "TIMESPEC": "d",
+}
 
 
 def _text(field: bytes) -> str:
@@ -32,6 +41,11 @@ def _packed(codec: struct.Struct, value: Value) -> bytes:
     return codec.pack(value.encode() if isinstance(value, str) else value)
 
 
+def _record(key: str, param: Param, value: Value) -> bytes:
+    packed = _packed(_codec(param), value)
+    return _RECORD.pack(packed, key.encode(), param.type.encode(), param.live, param.role.encode())
+
+
 class EmbeddedFps:
     def __init__(self, folder: str, name: str) -> None:
         with open(f"{folder}/{name}{SUFFIX}", "r+b") as file:
@@ -43,16 +57,15 @@ class EmbeddedFps:
         self.params: dict[str, Param] = {}
         self._slots: dict[str, tuple[struct.Struct, int]] = {}
         for offset in range(_HEADER.size, len(data), _RECORD.size):
-            _, key, kind, live, role = _RECORD.unpack_from(data, offset)
-            param = self.params[_text(key)] = Param(_text(kind), live, _text(role))
-            self._slots[_text(key)] = _codec(param), offset
+            _, raw_key, kind, live, role = _RECORD.unpack_from(data, offset)
+            key = _text(raw_key)
+            param = Param(_text(kind), live, _text(role))
+            self.params[key] = param
+            self._slots[key] = _codec(param), offset
 
     @staticmethod
     def create(folder: str, name: str, declared: Mapping[str, tuple[Param, Value]]) -> None:
-        records = [
-            _RECORD.pack(_packed(_codec(p), value), key.encode(), p.type.encode(), p.live, p.role.encode())
-            for key, (p, value) in declared.items()
-        ]
+        records = [_record(key, param, value) for key, (param, value) in declared.items()]
         partial = f"{folder}/.{name}{SUFFIX}.partial"
         with open(partial, "wb") as file:
             file.write(_HEADER.pack(_MAGIC, len(records), 0, 0, 0) + b"".join(records))

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from milk_config import MilkPipesError
@@ -71,7 +72,7 @@ class MilkEngine(Engine):
     name = MILK
 
     def __init__(self, shm_dir: Path) -> None:
-        from milk_pipes.engine.bridge import open_bridge
+        from milk_pipes.engine.bridge import open_bridge  # loads pickle, which only this engine needs
 
         super().__init__(shm_dir)
         self._bridge = open_bridge()
@@ -85,32 +86,33 @@ class MilkEngine(Engine):
 
     def stream_version(self) -> str:
         """Learnt from a stream that pyMilk makes, once for each boot and pyMilk."""
-        import tempfile
-        from importlib.util import find_spec
-
         spec = find_spec("pyMilk")
         installed = os.stat(spec.origin).st_ctime_ns if spec and spec.origin else 0
         known = self.shm_dir / STATE_FOLDER / f".stream-version-{installed}"
         if record := files.read_json(known):
             return str(record["version"])
+        version = self._version_of_a_sample()
+        with suppress(OSError):
+            folder = files.shared_folder(known.parent)
+            files.write_atomic(folder / known.name, f'{{"version": "{version}"}}')
+        return version
+
+    def _version_of_a_sample(self) -> str:
+        import tempfile  # slow to load, and needed once for each boot
+
         with tempfile.TemporaryDirectory() as folder:
             self._bridge.call("stream", folder, "sample")
             sample = Path(folder, f"sample{header.SUFFIX}")
             made = header.peek(sample)
-            if not made or (made.shape, made.dtype, made.size) != ((2, 3), "float32", sample.stat().st_size):
-                raise MilkPipesError(
-                    "this pyMilk lays its streams out in a way that milk-pipes does not know"
-                )
-        with suppress(OSError):
-            files.write_atomic(
-                files.shared_folder(known.parent) / known.name, f'{{"version": "{made.version}"}}'
-            )
-        return made.version
+            if made and made.layout == ((2, 3), "float32") and made.size == sample.stat().st_size:
+                return made.version
+        raise MilkPipesError("this pyMilk lays its streams out in a way that milk-pipes does not know")
 
 
 def open_engine(name: str | None = None, shm_dir: Path | None = None) -> Engine:
     """The engine called `name`, or else the one that the environment chooses."""
     chosen = name or chosen_engine()
-    engine = (MilkEngine if chosen == MILK else EmbeddedEngine)(shm_dir or Path(shm_folder(chosen)))
+    folder = shm_dir or Path(shm_folder(chosen))
+    engine = MilkEngine(folder) if chosen == MILK else EmbeddedEngine(folder)
     engine.by_default = not (name or os.environ.get("MILK_PIPES_ENGINE"))
     return engine

@@ -22,6 +22,7 @@ from milk_config import MilkPipesError
 _SLAB_BYTES = 2**22
 _TILE_BYTES = 2**17  # a transposing copy is fast only while it stays in the cache
 _WORKERS = 2
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 class FitsError(MilkPipesError):
@@ -32,24 +33,25 @@ class Image:
     """The first image of a FITS file, with the values and type that astropy reads."""
 
     def __init__(self, hdu: Any, axes: str) -> None:
-        self._section, self._shape, self._axes = hdu.section, tuple(hdu.shape), axes
+        self._section = hdu.section
+        self._shape = tuple(hdu.shape)
+        self._axes = axes
         self.shape: tuple[int, ...] = self._shape[::-1] if axes == "milk" else self._shape
-        self.dtype: str = self._section[(slice(0, 1),) * len(self._shape)].dtype.name
+        first_pixel = (slice(0, 1),) * len(self._shape)
+        self.dtype: str = self._section[first_pixel].dtype.name
         self._reading = threading.Lock()
 
     def copy_into(self, data: NDArray[Any], progress: Callable[[int, int], None]) -> None:
         """Fill a stream's array, which has this image's shape."""
         target = data.T if self._axes == "milk" else data
-        ones = next((axis for axis, size in enumerate(self._shape) if size > 1), len(self._shape) - 1)
-        target = target[(0,) * ones]  # or a single frame of a cube would be one slab
-        rows = max(1, _SLAB_BYTES // (target[:1].size * target.itemsize))
-        if not target.flags.c_contiguous:  # write whole cache lines, within reason
-            rows = min(4 * rows, max(rows, 256))
+        leading = (0,) * _leading_ones(self._shape)
+        target = target[leading]  # or a single frame of a cube would be one slab
+        rows = _rows_in_a_slab(target)
 
         def copy_slab(start: int) -> int:
             part = target[start : start + rows]
             with self._reading:
-                slab = self._section[(*(0,) * ones, slice(start, start + len(part)))]
+                slab = self._section[*leading, start : start + len(part)]
             _copy(np.reshape(slab, part.shape), part)
             return int(part.nbytes)
 
@@ -58,6 +60,21 @@ class Image:
             for size in pool.map(copy_slab, range(0, len(target), rows)):
                 done += size
                 progress(done, data.nbytes)
+
+
+def _leading_ones(shape: tuple[int, ...]) -> int:
+    """How many axes of size 1 come first. The last axis is never counted."""
+    for axis, size in enumerate(shape):
+        if size > 1:
+            return axis
+    return len(shape) - 1
+
+
+def _rows_in_a_slab(target: NDArray[Any]) -> int:
+    rows = max(1, _SLAB_BYTES // (target[:1].size * target.itemsize))
+    if target.flags.c_contiguous:
+        return rows
+    return min(4 * rows, max(rows, 256))  # write whole cache lines, within reason
 
 
 def _copy(source: NDArray[Any], target: NDArray[Any]) -> None:
@@ -88,13 +105,7 @@ def open_image(path: Path, label: str, axes: str) -> Iterator[Image]:
     """Raises FitsError, naming the file as `label`, for anything that a stream cannot hold."""
     with ExitStack() as stack:
         with _explained(label):
-            file: IO[bytes] = stack.enter_context(path.open("rb"))
-            if file.read(2) == b"\x1f\x8b":  # astropy would unpack it onto the heap, or once for each slab
-                unpacked = stack.enter_context(tempfile.TemporaryFile())
-                with gzip.open(path) as packed:
-                    shutil.copyfileobj(packed, unpacked, 2**20)
-                unpacked.flush()
-                file = stack.enter_context(open(unpacked.fileno(), "rb", closefd=False))
+            file = stack.enter_context(_open_unpacked(path))
             size = file.seek(0, 2)
             if not size:
                 raise FitsError(f"{label} is empty")
@@ -106,20 +117,41 @@ def open_image(path: Path, label: str, axes: str) -> Iterator[Image]:
         yield image
 
 
+@contextmanager
+def _open_unpacked(path: Path) -> Iterator[IO[bytes]]:
+    """A gzipped file is unpacked to disk: astropy would do it onto the heap, or once for each slab."""
+    with path.open("rb") as file:
+        if file.read(2) != _GZIP_MAGIC:
+            yield file
+            return
+    with tempfile.TemporaryFile() as unpacked:
+        with gzip.open(path) as packed:
+            shutil.copyfileobj(packed, unpacked, 2**20)
+        unpacked.flush()
+        with open(unpacked.fileno(), "rb", closefd=False) as file:
+            yield file
+
+
 def _image_hdu(hdus: Any, file_size: int, label: str) -> Any:
-    has_table = False
-    for hdu in (hdu for hdu in hdus if hdu.header.get("NAXIS")):
-        if not hdu.is_image or isinstance(hdu, fits.GroupsHDU):
-            has_table = True
-        elif all(hdu.shape):
-            break
-    else:
-        why = "a table, and a stream takes an image" if has_table else "no data: it is empty or cut short"
-        raise FitsError(f"{label} holds {why}")
+    hdu = _first_image(hdus, label)
     if len(hdu.shape) > 3:
         raise FitsError(f"{label} has {len(hdu.shape)} axes, and a stream has at most 3")
     place = hdu.fileinfo()
-    plain = math.prod(hdu.shape) * abs(hdu.header["BITPIX"]) // 8
-    if place["datLoc"] + (place["datSpan"] if isinstance(hdu, fits.CompImageHDU) else plain) > file_size:
+    plain_bytes = math.prod(hdu.shape) * abs(hdu.header["BITPIX"]) // 8
+    stored_bytes = place["datSpan"] if isinstance(hdu, fits.CompImageHDU) else plain_bytes
+    if place["datLoc"] + stored_bytes > file_size:
         raise FitsError(f"{label} is cut short")
     return hdu
+
+
+def _first_image(hdus: Any, label: str) -> Any:
+    has_table = False
+    for hdu in hdus:
+        if not hdu.header.get("NAXIS"):
+            continue
+        if not hdu.is_image or isinstance(hdu, fits.GroupsHDU):
+            has_table = True
+        elif all(hdu.shape):
+            return hdu
+    why = "a table, and a stream takes an image" if has_table else "no data: it is empty or cut short"
+    raise FitsError(f"{label} holds {why}")

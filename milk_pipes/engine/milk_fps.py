@@ -21,7 +21,13 @@ from milk_pipes.engine.params import FLOATS, FpsError, Param, Value, is_output, 
 
 SUFFIX = FPS_SUFFIXES[MILK]
 
+# Bits of an FPS's status.
+_CONF = 0x1
+_RUN = 0x2
 _RUNLOOP = 0x100
+_CHECKOK = 0x200
+_STATUS_OF_ROLE = {"conf": _CONF | _CHECKOK, "run": _RUN | _RUNLOOP}
+
 _CONNECT_AS = {"look": 0, "conf": 1, "run": 2}
 _PYMILK_GETS_WRONG = ("INT32", "UINT32", "PID", "FPSNAME", "PROCESS")
 _C_TYPES: dict[str, Any] = {
@@ -47,23 +53,24 @@ def _library() -> ctypes.CDLL | None:
 @cache
 def _function(name: str, result: Any, *arguments: Any) -> Any:
     function = getattr(_library(), name)
-    function.restype, function.argtypes = result, arguments
+    function.restype = result
+    function.argtypes = arguments
     return function
 
 
 @cache
 def _param(key: str, kind: Any) -> Param:
     """pyMilk does not show the flags, so liveness is judged from the type."""
-    return Param(kind.name, PROCINFO[key].live if key in PROCINFO else kind.name in (*FLOATS, "ONOFF"))
+    if key in PROCINFO:
+        return Param(kind.name, PROCINFO[key].live)
+    return Param(kind.name, live=kind.name in (*FLOATS, "ONOFF"))
 
 
 def _connect(name: str, role: str) -> Any:
     handle = (ctypes.c_uint64 * 2048)()  # room for any version's FUNCTION_PARAMETER_STRUCT
     signature = ctypes.c_long, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int
-    if (
-        _function("function_parameter_struct_connect", *signature)(name.encode(), handle, _CONNECT_AS[role])
-        < 0
-    ):
+    connect = _function("function_parameter_struct_connect", *signature)
+    if connect(name.encode(), handle, _CONNECT_AS[role]) < 0:
         raise FpsError("milk's library cannot open it")
     return handle
 
@@ -97,7 +104,8 @@ class MilkFps:
         keywords = "\n".join(f"{name}.{key}" for key in keys)
         for key, enum in self._fps.key_types.items():
             param = _param(key, enum)
-            if param.type in _PYMILK_GETS_WRONG or keywords.count(key) > f"{name}.{key}".count(key):
+            is_in_another_keyword = keywords.count(key) > f"{name}.{key}".count(key)
+            if param.type in _PYMILK_GETS_WRONG or is_in_another_keyword:
                 self._c_types[key] = "STRING" if is_text(param) else param.type.replace("PID", "INT32")
                 param = param._replace(blocked=self._obstacle(key, keys))
             self.params[key] = param
@@ -105,16 +113,14 @@ class MilkFps:
     def _obstacle(self, key: str, keys: list[str]) -> str:
         if self._handle is None:
             return "cannot be reached safely: this pyMilk ships no libFps library"
-        index_of = _function(
-            "functionparameter_GetParamIndex", ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p
-        )
+        signature = ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p
+        index_of = _function("functionparameter_GetParamIndex", *signature)
         mine = self._keyword(key)
         for other in keys:
-            if (
-                other != key
-                and mine in (theirs := self._keyword(other))
-                and index_of(self._handle, mine) == index_of(self._handle, theirs)
-            ):
+            theirs = self._keyword(other)
+            if other == key or mine not in theirs:
+                continue
+            if index_of(self._handle, mine) == index_of(self._handle, theirs):
                 return f"cannot be reached: milk would take it for {other}, which is declared before it"
         return ""
 
@@ -129,34 +135,41 @@ class MilkFps:
         fps = pymilk_fps.FPS(name)
         for key in sorted(declared, key=len):  # so that no keyword hides a shorter one
             flag = flags.DEFAULT_OUTPUT if is_output(key) else flags.DEFAULT_INPUT
-            fps.add_param(key, key, types[declared[key][0].type], flag)
+            param, _ = declared[key]
+            fps.add_param(key, key, types[param.type], flag)
         created = MilkFps(folder, name)
         for key, (_, value) in declared.items():
             created.set(key, value)
 
     def get(self, key: str) -> Any:
-        if (kind := self._c_types.get(key)) is None:
-            try:
-                return self._fps[key]
-            except UnicodeDecodeError as error:  # another tool cut the string inside a character
-                return error.object.decode(errors="replace")
-        getter = "functionparameter_GetParam" + ("Ptr_STRING" if kind == "STRING" else f"Value_{kind}")
-        value = _function(getter, _C_TYPES[kind], ctypes.c_void_p, ctypes.c_char_p)(
-            self._handle, self._keyword(key)
-        )
-        return (
-            value.decode(errors="replace") if kind == "STRING" else bool(value) if kind == "ONOFF" else value
-        )
+        if key in self._c_types:
+            return self._get_through_c(key, self._c_types[key])
+        try:
+            return self._fps[key]
+        except UnicodeDecodeError as error:  # another tool cut the string inside a character
+            return error.object.decode(errors="replace")
+
+    def _get_through_c(self, key: str, kind: str) -> Any:
+        suffix = "Ptr_STRING" if kind == "STRING" else f"Value_{kind}"
+        signature = _C_TYPES[kind], ctypes.c_void_p, ctypes.c_char_p
+        getter = _function(f"functionparameter_GetParam{suffix}", *signature)
+        value = getter(self._handle, self._keyword(key))
+        if kind == "STRING":
+            return value.decode(errors="replace")
+        return bool(value) if kind == "ONOFF" else value
 
     def set(self, key: str, value: Value) -> None:
-        if (kind := self._c_types.get(key)) is None:
-            self._fps[key] = value
+        if key in self._c_types:
+            self._set_through_c(key, self._c_types[key], value)
         else:
-            signature = ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, _C_TYPES[kind]
-            setter = _function(f"functionparameter_SetParamValue_{kind}", *signature)
-            setter(self._handle, self._keyword(key), value.encode() if isinstance(value, str) else value)
+            self._fps[key] = value
         if not is_output(key):
             self._fps.fps.signal_update()  # has the conf process validate again
+
+    def _set_through_c(self, key: str, kind: str, value: Value) -> None:
+        signature = ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, _C_TYPES[kind]
+        setter = _function(f"functionparameter_SetParamValue_{kind}", *signature)
+        setter(self._handle, self._keyword(key), value.encode() if isinstance(value, str) else value)
 
     def workers(self) -> tuple[int, int, bool]:
         record = self._fps.fps.md()
@@ -165,10 +178,12 @@ class MilkFps:
     def announce(self, role: str, active: bool) -> None:
         if self._handle is None:
             raise FpsError("a Python unit needs the libFps library, which this pyMilk does not ship")
-        bits = {"conf": 0x1 | 0x200, "run": 0x2 | _RUNLOOP}[role]  # CONF and CHECKOK; RUN and RUNLOOP
+        bits = _STATUS_OF_ROLE[role]
         status = self._fps.fps.get_status()
         self._fps.fps.set_status(status | bits if active else status & ~bits)
-        if self.workers()[role == "run"] != os.getpid():
+        conf_pid, run_pid, _ = self.workers()
+        recorded = run_pid if role == "run" else conf_pid
+        if recorded != os.getpid():
             with _silenced():  # it reports on each stream, as if that were the unit's own output
                 _disconnect(_connect(self._name, role))  # connecting in a role is what records the pid
 

@@ -72,31 +72,59 @@ def is_text(param: Param) -> bool:
 
 def fitted(key: str, param: Param, value: Any) -> Value:
     """`value` as the parameter will hold it. Raises ValueError rather than cut or overflow it."""
-    kind = param.type
     if param.blocked:
         raise ValueError(param.blocked)
+    _check_type(param.type, value)
+    _check_procinfo_bounds(key, value)
+    _check_size(param.type, value)
+    return float(value) if param.type in FLOATS else value
+
+
+def _check_type(kind: str, value: Any) -> None:
     if kind == "ONOFF":
-        wanted, fits = "true or false", type(value) is bool
+        wanted = "true or false"
+        fits = type(value) is bool
     elif kind in FLOATS:
-        wanted, fits = "a number", type(value) in (int, float)
+        wanted = "a number"
+        fits = type(value) in (int, float)
     elif kind in INTEGER_RANGES:
-        wanted, fits = "a whole number", type(value) is int
+        wanted = "a whole number"
+        fits = type(value) is int
     else:
-        wanted, fits = "text", type(value) is str and "\0" not in value
+        wanted = "text"
+        fits = type(value) is str and "\0" not in value
     if not fits:
         raise ValueError(f"is {kind}, so it takes {wanted}, not {value!r}")
-    if key in PROCINFO and (bounds := PROCINFO[key].bounds) and not bounds[0] <= value <= bounds[1]:
-        raise ValueError(f"must be from {bounds[0]} to {bounds[1]}, not {value}")
-    if kind in INTEGER_RANGES and value not in (span := INTEGER_RANGES[kind]):
-        raise ValueError(f"is {kind}, which holds {span.start} to {span.stop - 1}, not {value}")
-    if kind in FLOATS:
-        held = float(value) if kind == "FLOAT64" else _float32(value)
-        if not math.isfinite(held) or (value and not held) or (kind == "TIMESPEC" and not 0 <= held < 2**62):
+
+
+def _check_procinfo_bounds(key: str, value: Any) -> None:
+    field = PROCINFO.get(key)
+    if field and field.bounds:
+        low, high = field.bounds
+        if not low <= value <= high:
+            raise ValueError(f"must be from {low} to {high}, not {value}")
+
+
+def _check_size(kind: str, value: Any) -> None:
+    if kind in INTEGER_RANGES:
+        span = INTEGER_RANGES[kind]
+        if value not in span:
+            raise ValueError(f"is {kind}, which holds {span.start} to {span.stop - 1}, not {value}")
+    elif kind in FLOATS:
+        if not _float_holds(kind, value):
             raise ValueError(f"is {kind}, which cannot hold {value}")
-        return float(value)
-    if type(value) is str and (size := len(value.encode())) > MAX_STRING_BYTES:
-        raise ValueError(f"is {size} bytes long, and milk's strings hold {MAX_STRING_BYTES}")
-    return value  # type: ignore[no-any-return]
+    elif type(value) is str:
+        size = len(value.encode())
+        if size > MAX_STRING_BYTES:
+            raise ValueError(f"is {size} bytes long, and milk's strings hold {MAX_STRING_BYTES}")
+
+
+def _float_holds(kind: str, value: float) -> bool:
+    held = float(value) if kind == "FLOAT64" else _float32(value)
+    underflows = value != 0 and held == 0
+    if underflows or not math.isfinite(held):
+        return False
+    return kind != "TIMESPEC" or 0 <= held < 2**62
 
 
 def _float32(value: float) -> float:
@@ -121,7 +149,11 @@ def _as_typed(param: Param, value: Any) -> Any:
     """The shortest decimal that the parameter holds as `value`: 0.01, not 0.009999999776."""
     if param.type not in ("FLOAT32", "TIMESPEC"):
         return value
-    return next((short for n in range(1, 10) if same(param, short := float(f"{value:.{n}g}"), value)), value)
+    for digits in range(1, 10):
+        short = float(f"{value:.{digits}g}")
+        if same(param, short, value):
+            return short
+    return value
 
 
 def read_state(fps: Fps) -> FpsState:

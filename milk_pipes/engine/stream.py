@@ -17,7 +17,12 @@ from milk_pipes.system.processes import stat_of
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _EINTR = 4
-_ATIME, _WRITETIME, _CNT0 = header.ATIME_AT // 8, header.WRITETIME_AT // 8, header.CNT0_AT // 8
+# Places in the header, counted in 64-bit words.
+_ATIME = header.ATIME_AT // 8
+_WRITETIME = header.WRITETIME_AT // 8
+_CNT0 = header.CNT0_AT // 8
+_CNT1 = header.CNT1_AT // 8
+_CNT2 = header.CNT2_AT // 8
 
 
 class Stream:
@@ -34,20 +39,20 @@ class Stream:
         if not found or found.on_gpu:
             self._file.close()
             raise StreamError(f"stream {self.name} is {'on a GPU' if found else 'empty or cut short'}")
-        self.shape, self.dtype = found.shape, np.dtype(found.dtype)
+        self.shape = found.shape
+        self.dtype = np.dtype(found.dtype)
         self._map = mmap.mmap(self._file.fileno(), found.size)
         #: The shared array itself. After changing it in place, call `post`.
         self.data: NDArray[Any] = np.ndarray(self.shape, self.dtype, self._map, header.SIZE, order="F")
-        self._words = memoryview(self._map).cast("Q")
-        self._readers = memoryview(self._map)[found.readers_at :][: 4 * found.semaphores].cast("i")
+        memory = memoryview(self._map)
+        self._words = memory.cast("Q")
+        self._readers = memory[found.readers_at : found.readers_at + 4 * found.semaphores].cast("i")
         # A semaphore's value is its first 32 bits; reading it there saves a call for each of eleven.
-        self._values = memoryview(self._map)[found.semaphores_at : found.readers_at].cast("I")[
-            :: header.SEM_BYTES // 4
-        ]
-        first = self.data.ctypes.data - header.SIZE + found.semaphores_at
-        self._semaphores = [
-            ctypes.c_void_p(first + i * header.SEM_BYTES) for i in range(found.semaphores + 1)
-        ]
+        semaphore_words = memory[found.semaphores_at : found.readers_at].cast("I")
+        self._values = semaphore_words[:: header.SEM_BYTES // 4]
+        map_address = self.data.ctypes.data - header.SIZE
+        offsets = range(found.semaphores_at, found.readers_at, header.SEM_BYTES)
+        self._semaphores = [ctypes.c_void_p(map_address + offset) for offset in offsets]
         self._deadline = (ctypes.c_long * 2)()
         self._mine: int | None = None
         self._count_at_open = self.count
@@ -60,13 +65,12 @@ class Stream:
     @property
     def age(self) -> float:
         """The seconds since the last frame was written."""
-        return (
-            time.clock_gettime(time.CLOCK_TAI) - self._words[_WRITETIME] - self._words[_WRITETIME + 1] / 1e9
-        )
+        now = time.clock_gettime(time.CLOCK_TAI)
+        return now - self._words[_WRITETIME] - self._words[_WRITETIME + 1] / 1e9
 
     def counters(self) -> tuple[int, int, int]:
         """milk's cnt0, cnt1 and cnt2."""
-        return self.count, self._words[header.CNT1_AT // 8], self._words[header.CNT2_AT // 8]
+        return self.count, self._words[_CNT1], self._words[_CNT2]
 
     def read(self) -> NDArray[Any]:
         """A copy of the current frame."""
@@ -102,7 +106,8 @@ class Stream:
             free = [index for index, pid in enumerate(self._readers) if pid <= 0 or not stat_of(pid)]
             if not free:
                 raise StreamError(f"all {len(self._readers)} semaphores of stream {self.name} are taken")
-            self._mine = mine = preferred if preferred in free else free[0]
+            mine = preferred if preferred in free else free[0]
+            self._mine = mine
             self._readers[mine] = os.getpid()
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
@@ -129,7 +134,8 @@ class Stream:
     def close(self) -> None:
         """Give the semaphore back. The mapping goes with the last reference to it or to `data`."""
         if self._mine is not None:
-            self._readers[self._mine], self._mine = 0, None
+            self._readers[self._mine] = 0
+            self._mine = None
         self._file.close()
 
     def __enter__(self) -> Self:
