@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 
@@ -18,8 +19,12 @@ class Problem(NamedTuple):
     line: int | None = None
 
     def __str__(self) -> str:
-        place = f" ({self.file}:{self.line})" if self.line else f" ({self.file})" if self.file else ""
-        return f"{self.key}: {self.why}{place}"
+        text = f"{self.key}: {self.why}"
+        if self.line:
+            return f"{text} ({self.file}:{self.line})"
+        if self.file:
+            return f"{text} ({self.file})"
+        return text
 
 
 class ConfigError(MilkPipesError):
@@ -35,15 +40,13 @@ class ConfigError(MilkPipesError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A clause that offers the known name nearest to `name`, or nothing when none is near."""
-    from itertools import islice
-
     # Each comparison is slow, and a large configuration can hold thousands of mistakes.
     return _suggest(name, tuple(islice(known, 200)))
 
 
 @lru_cache
 def _suggest(name: str, known: tuple[str, ...]) -> str:
-    from difflib import get_close_matches
+    from difflib import get_close_matches  # slow to load, and only a mistake needs it
 
     by_lower = {candidate.lower(): candidate for candidate in known}
     near = get_close_matches(name.lower()[:100], by_lower, n=1)

@@ -8,6 +8,7 @@ from milk_config.schema import UNIT
 from milk_config.tree import BASE, FAILED, Faults, KeyPath, Tree, copied, merge
 
 _DEFAULTS: KeyPath = ("defaults",)
+_TOO_MANY = f"makes more than the limit of {limits.MAX_UNITS} units"
 
 
 class Lineage(NamedTuple):
@@ -24,75 +25,108 @@ def expand_units(tree: Tree, faults: Faults) -> dict[str, Lineage]:
     if type(units) is not dict:
         return {}
     if len(units) > limits.MAX_UNITS:
-        return _too_many(tree, ("compute_units",), faults)
-    if not tables and not any(type(u) is dict and ("count" in u or "extends" in u) for u in units.values()):
-        return {}
-    own = {name: _known_keys(unit, ("compute_units", name), faults) for name, unit in units.items()}
-    tables |= {("compute_units", name): unit for name, unit in own.items() if type(unit) is dict}
-
-    lineages: dict[str, Lineage] = {}
-    # A family's name is shorter than its copies', so it is met before the tables that refine them.
-    for name in sorted((name for name in own if type(own[name]) is dict), key=len):
-        path = ("compute_units", name)
-        if name in lineages:
-            if "count" in own[name]:
-                faults.append(((*path, "count"), f"{name} is itself a copy, so it cannot have a count"))
-            continue
-        chain = _chain((path,), tables, faults)
-        counted = next((table for table in chain if "count" in tables[table]), None)
-        if counted is None:
-            lineages[name] = Lineage(chain, None)
-        elif UNIT.accepts("count", tables[counted]["count"], faults, counted):
-            if len(lineages) + tables[counted]["count"] > limits.MAX_UNITS:
-                return _too_many(tree, (*counted, "count"), faults)
-            for index in range(tables[counted]["count"]):
-                copy = ("compute_units", f"{name}{index}")
-                if copy[1] in lineages:
-                    faults.append(((*counted, "count"), f"makes {copy[1]}, which another count makes too"))
-                refined = _chain((copy, path), tables, faults) if copy in tables else chain
-                lineages[copy[1]] = Lineage(refined, index)
-
-    weights = {path: limits.weight(table) for path, table in tables.items()}
-    if sum(weights[path] for lineage in lineages.values() for path in lineage.tables) > limits.MAX_RESULT:
-        faults.append((("compute_units",), limits.TOO_LARGE))
+        faults.append((("compute_units",), _TOO_MANY))
         tree["compute_units"] = FAILED
         return {}
-    position = {("compute_units", name): place for place, name in enumerate(units)}
-    written = {
-        name: [position[t] for t in line.tables if t in position][-1] for name, line in lineages.items()
-    }
-    tree["compute_units"] = {
-        **{
-            name: _inherit(lineages[name].tables, tables)
-            for name in sorted(lineages, key=written.__getitem__)
-        },
-        **{name: unit for name, unit in own.items() if type(unit) is not dict},
-    }
+    if not tables and not any(map(_counts_or_extends, units.values())):
+        return {}
+
+    names = [name for name, unit in units.items() if type(unit) is dict]
+    for name in names:
+        path = ("compute_units", name)
+        tables[path] = _known_keys(units[name], path, faults)
+    lineages = _lineages(names, tables, faults)
+    if lineages is None or not _fits_in_memory(lineages, tables, faults):
+        tree["compute_units"] = FAILED
+        return {}
+
+    expanded = {name: _inherit(lineages[name].tables, tables) for name in _in_written_order(lineages, names)}
+    malformed = {name: unit for name, unit in units.items() if type(unit) is not dict}  # for validation
+    tree["compute_units"] = expanded | malformed
     return lineages
 
 
-def _too_many(tree: Tree, path: KeyPath, faults: Faults) -> dict[str, Lineage]:
-    faults.append((path, f"makes more than the limit of {limits.MAX_UNITS} units"))
-    tree["compute_units"] = FAILED
-    return {}
+def _counts_or_extends(unit: Any) -> bool:
+    return type(unit) is dict and ("count" in unit or "extends" in unit)
+
+
+def _lineages(names: list[str], tables: dict[KeyPath, Tree], faults: Faults) -> dict[str, Lineage] | None:
+    """The lineage of each unit that the tables called `names` make. None if they make too many."""
+    lineages: dict[str, Lineage] = {}
+    # A family's name is shorter than its copies', so it is met before the tables that refine them.
+    for name in sorted(names, key=len):
+        path = ("compute_units", name)
+        if name in lineages:
+            if "count" in tables[path]:
+                faults.append(((*path, "count"), f"{name} is itself a copy, so it cannot have a count"))
+            continue
+        chain = _chain((path,), tables, faults)
+        counted = _first_with("count", chain, tables)
+        if counted is None:
+            lineages[name] = Lineage(chain, None)
+            continue
+        count = tables[counted]["count"]
+        if not UNIT.accepts("count", count, faults, counted):
+            continue
+        if len(lineages) + count > limits.MAX_UNITS:
+            faults.append(((*counted, "count"), _TOO_MANY))
+            return None
+        for index in range(count):
+            copy = f"{name}{index}"
+            if copy in lineages:
+                faults.append(((*counted, "count"), f"makes {copy}, which another count makes too"))
+            copy_path = ("compute_units", copy)
+            refined = _chain((copy_path, path), tables, faults) if copy_path in tables else chain
+            lineages[copy] = Lineage(refined, index)
+    return lineages
+
+
+def _first_with(key: str, paths: tuple[KeyPath, ...], tables: dict[KeyPath, Tree]) -> KeyPath | None:
+    for path in paths:
+        if key in tables[path]:
+            return path
+    return None
+
+
+def _fits_in_memory(lineages: dict[str, Lineage], tables: dict[KeyPath, Tree], faults: Faults) -> bool:
+    """Whether each unit can have its own copy of what it inherits. If not, that is a fault."""
+    weights = {path: limits.weight(table) for path, table in tables.items()}
+    total = 0
+    for lineage in lineages.values():
+        total += sum(weights[path] for path in lineage.tables)
+    if total > limits.MAX_RESULT:
+        faults.append((("compute_units",), limits.TOO_LARGE))
+        return False
+    return True
+
+
+def _in_written_order(lineages: dict[str, Lineage], written: list[str]) -> list[str]:
+    """The names of the units in the order of their tables. A copy takes its family's place."""
+    places: dict[KeyPath, int] = {("compute_units", name): place for place, name in enumerate(written)}
+
+    def place_of(name: str) -> int:
+        own_tables = [path for path in lineages[name].tables if path in places]
+        return places[own_tables[-1]]
+
+    return sorted(lineages, key=place_of)
 
 
 def _shared_tables(tree: Tree, faults: Faults) -> dict[KeyPath, Tree]:
     """Take `[defaults]` and the templates out of `tree`."""
-    found: dict[KeyPath, Any] = {_DEFAULTS: tree.pop("defaults")} if "defaults" in tree else {}
+    found: dict[KeyPath, Any] = {}
+    if "defaults" in tree:
+        found[_DEFAULTS] = tree.pop("defaults")
     templates = tree.pop("templates", {})
     if type(templates) is dict:
         found |= {("templates", name): template for name, template in templates.items()}
     else:
-        found["templates",] = templates
+        found[("templates",)] = templates
     faults += [(path, "must be a table") for path, table in found.items() if type(table) is not dict]
     return {path: _known_keys(table, path, faults) for path, table in found.items() if type(table) is dict}
 
 
-def _known_keys(table: Any, path: KeyPath, faults: Faults) -> Any:
+def _known_keys(table: Tree, path: KeyPath, faults: Faults) -> Tree:
     """Unknown keys are reported where they are written, not in each unit that inherits them."""
-    if type(table) is not dict:
-        return table
     return {key: value for key, value in table.items() if key == BASE or UNIT.knows(key, path, faults)}
 
 
@@ -100,8 +134,11 @@ def _chain(own: tuple[KeyPath, ...], tables: dict[KeyPath, Tree], faults: Faults
     """A unit's own tables, then the templates that they extend in turn, then `[defaults]`."""
     defaults = (_DEFAULTS,) if _DEFAULTS in tables else ()
     chain = list(own)
-    child = next((path for path in (*own, *defaults) if "extends" in tables[path]), None)
-    while child and UNIT.accepts("extends", name := tables[child]["extends"], faults, child):
+    child = _first_with("extends", own + defaults, tables)
+    while child:
+        name = tables[child]["extends"]
+        if not UNIT.accepts("extends", name, faults, child):
+            break
         parent = ("templates", name)
         if parent not in tables:
             known = [str(path[1]) for path in tables if path[0] == "templates"]

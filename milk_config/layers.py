@@ -8,7 +8,6 @@ from milk_config import layout, limits
 from milk_config.errors import ConfigError, Problem, unknown
 from milk_config.schema import IDENTITY_KEYS, TOP_LEVEL
 from milk_config.tree import (
-    MISSING,
     Faults,
     KeyPath,
     Tree,
@@ -65,9 +64,8 @@ def read_layers(
 
     main = Layer("file", layout.CONF_FILE, layout.read_text(f"{conf}/{layout.CONF_FILE}", layout.CONF_FILE))
     upper = [(layer, layer.tree(faults)) for layer in (main, Layer("override", None, overriding))]
-    faults += [
-        ((key,), "is an identity key and cannot be overridden") for key in IDENTITY_KEYS & {*overriding}
-    ]
+    for key in IDENTITY_KEYS & set(overriding):
+        faults.append(((key,), "is an identity key and cannot be overridden"))
     before = len(faults)
     read = _read_includes(conf, _topmost(upper, "includes", []), faults) + upper
     read = _read_kind(kinds, _topmost(read, "kind", GENERIC), faults) + read
@@ -79,33 +77,47 @@ def read_layers(
 
 
 def _topmost(read: list[tuple[Layer, Tree]], key: str, default: Any) -> Any:
-    return next((tree[key] for _, tree in reversed(read) if key in tree), default)
+    for _, tree in reversed(read):
+        if key in tree:
+            return tree[key]
+    return default
 
 
 def _read_includes(conf: str, includes: Any, faults: Faults) -> list[tuple[Layer, Tree]]:
     if not TOP_LEVEL.accepts("includes", includes, faults):
         return []
-    read, unreadable = [], list[Problem]()
+    read = []
+    unreadable: list[Problem] = []
     for index, name in enumerate(includes):
-        path, label = os.path.join(conf, name), os.path.normpath(name)
-        if not layout.stays_inside(name) or not _really_inside(path, conf):
-            faults.append((("includes", index), f"{name} is outside the confdir"))
-        elif not label.endswith(".toml") or label.startswith("data/"):
-            faults.append((("includes", index), f"{name} is not a conf file: a *.toml outside data/"))
-        elif not os.path.isfile(path):
-            faults.append((("includes", index), f"{name} is not in the confdir"))
-        else:
-            try:
-                layer = Layer("file", label, layout.read_text(path, label))
-                read.append((layer, layer.tree(faults)))
-            except ConfigError as error:
-                unreadable += error.problems
-                continue
-            if read[-1][1].pop("includes", MISSING) is not MISSING:
-                faults.append((("includes", index), f"{name} has includes of its own; one level only"))
+        if why := _why_not_includable(conf, name):
+            faults.append((("includes", index), why))
+            continue
+        label = os.path.normpath(name)
+        try:
+            layer = Layer("file", label, layout.read_text(os.path.join(conf, name), label))
+            tree = layer.tree(faults)
+        except ConfigError as error:
+            unreadable += error.problems
+            continue
+        if "includes" in tree:
+            del tree["includes"]
+            faults.append((("includes", index), f"{name} has includes of its own; one level only"))
+        read.append((layer, tree))
     if unreadable:
         raise ConfigError(unreadable)
     return read
+
+
+def _why_not_includable(conf: str, name: str) -> str:
+    path = os.path.join(conf, name)
+    label = os.path.normpath(name)
+    if not layout.stays_inside(name) or not _really_inside(path, conf):
+        return f"{name} is outside the confdir"
+    if not label.endswith(".toml") or label.startswith("data/"):
+        return f"{name} is not a conf file: a *.toml outside data/"
+    if not os.path.isfile(path):
+        return f"{name} is not in the confdir"
+    return ""
 
 
 def _really_inside(path: str, folder: str) -> bool:
@@ -120,31 +132,43 @@ def _read_kind(folders: list[str], kind: Any, faults: Faults) -> list[tuple[Laye
         if os.path.isfile(path):
             layer = Layer("kind", path, layout.read_text(path, path))
             tree = layer.tree(faults)
-            faults += [
-                (("kind",), f"{path} may not set {key}") for key in ("kind", "includes") if key in tree
-            ]
+            for key in ("kind", "includes"):
+                if key in tree:
+                    faults.append((("kind",), f"{path} may not set {key}"))
             return [(layer, tree)]
-    files = [name for folder in folders if os.path.isdir(folder) for name in os.listdir(folder)]
-    known = [GENERIC, *(name.removesuffix(".toml") for name in files if name.endswith(".toml"))]
+    known = _kinds_in(folders)
     searched = ", ".join(folders) or "MILK_PIPES_KINDS, which is not set"
     faults.append((("kind",), f"looked for {kind}.toml in {searched}: {unknown('kind', kind, known)}"))
     return []
 
 
+def _kinds_in(folders: list[str]) -> list[str]:
+    kinds = [GENERIC]
+    for folder in folders:
+        if os.path.isdir(folder):
+            kinds += [name.removesuffix(".toml") for name in os.listdir(folder) if name.endswith(".toml")]
+    return kinds
+
+
 def override_tree(*batches: Mapping[str, Any]) -> Tree:
     """Overrides by dotted key as one tree, each laid over those before it."""
     tree: Tree = {}
-    for key, value in (pair for batch in batches for pair in batch.items()):
-        try:
-            path = split_key(key)
-            plain = {"": _as_toml(value)}
-            if over := limits.exceeded(_under(path, plain[""])):
-                raise ValueError(over)
-        except (ValueError, RecursionError) as error:
-            raise ConfigError([Problem(key, str(error), "override")]) from None
-        for (_, *below), leaf in leaves(plain):
-            merge(tree, _under(canonical((*path, *below)), leaf))
+    for batch in batches:
+        for key, value in batch.items():
+            _add_override(tree, key, value)
     return tree
+
+
+def _add_override(tree: Tree, key: str, value: Any) -> None:
+    try:
+        path = split_key(key)
+        plain = _as_toml(value)
+        if over := limits.exceeded(_under(path, plain)):
+            raise ValueError(over)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError([Problem(key, str(error), "override")]) from None
+    for leaf_path, leaf in leaves(_under(path, plain)):
+        merge(tree, _under(canonical(leaf_path), leaf))
 
 
 def dotted_overrides(tree: Tree) -> dict[str, Any]:

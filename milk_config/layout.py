@@ -44,7 +44,8 @@ def read_text(path: StrPath, label: str) -> str:
     """The text of a TOML file, which errors call `label`."""
     try:
         with open(path, "rb") as file:
-            data = file.read(min(os.fstat(file.fileno()).st_size, limits.MAX_FILE_BYTES) + 1)
+            size = os.fstat(file.fileno()).st_size
+            data = file.read(min(size, limits.MAX_FILE_BYTES) + 1)
         if len(data) <= limits.MAX_FILE_BYTES:
             return data.decode("utf-8-sig")
         problem = Problem(label, f"is larger than the limit of {limits.MAX_FILE_BYTES // 2**20} MiB")
@@ -83,6 +84,7 @@ def read_provenance(rootdir: StrPath) -> dict[str, Any]:
     if isinstance(version, int) and version > PROVENANCE_FORMAT:
         raise ConfigError([Problem(path, f"has format {version}; upgrade milk-pipes to open it")])
     expected = {"name": str, "confdir": str, "overrides": dict, "artifacts": dict}
-    if version != PROVENANCE_FORMAT or any(type(provenance.get(k)) is not t for k, t in expected.items()):
+    is_whole = all(type(provenance.get(key)) is kind for key, kind in expected.items())
+    if version != PROVENANCE_FORMAT or not is_whole:
         raise ConfigError([Problem(path, "is damaged; restore it, or init a new rootdir from conf/")])
     return provenance

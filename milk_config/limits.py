@@ -27,7 +27,8 @@ def exceeded(tree: dict[str, Any]) -> str | None:
     for _ in range(MAX_NESTING + 1):
         below = []
         for holder in level:
-            for value in holder.values() if type(holder) is dict else holder:
+            values = holder.values() if type(holder) is dict else holder
+            for value in values:
                 kind = type(value)
                 if kind is dict or kind is list:
                     below.append(value)

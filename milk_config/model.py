@@ -6,10 +6,12 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import tomli_w
+
 from milk_config import references
 from milk_config.errors import MilkPipesError, Problem, unknown
 from milk_config.layers import dotted_overrides
-from milk_config.tree import KeyPath, Tree, copied, join_key, leaves, nested, split_key
+from milk_config.tree import KeyPath, Tree, copied, join_key, leaves, nested, plain_text, split_key
 from milk_config.validate import parse_step
 
 if TYPE_CHECKING:
@@ -110,11 +112,12 @@ class Config:
 
     def created_streams(self) -> dict[KeyPath, StreamSpec]:
         """Every stream that deploy creates, by the key that declares it."""
-        loads = {
-            ("dataloads", index): StreamSpec(load.target, load.source, axes=load.axes)
-            for index, load in enumerate(self.dataloads)
-        }
-        return {**loads, **{("streams", key): stream for key, stream in self.streams.items()}}  # type: ignore[dict-item]
+        created: dict[KeyPath, StreamSpec] = {}
+        for index, load in enumerate(self.dataloads):
+            created["dataloads", index] = StreamSpec(load.target, load.source, axes=load.axes)
+        for key, stream in self.streams.items():
+            created["streams", key] = stream
+        return created
 
     def values(self) -> dict[str, Any]:
         """Every value by its dotted key."""
@@ -126,8 +129,6 @@ class Config:
 
     def to_toml(self) -> str:
         """A conf.toml that resolves to these values."""
-        import tomli_w
-
         return tomli_w.dumps(references.escape(self.to_dict()))
 
     def origins(self, key: str | None = None) -> "dict[str, Origin]":
@@ -137,10 +138,10 @@ class Config:
         except ValueError as error:
             raise MilkPipesError(f"{key}: {error}") from None
         found = {join_key(path): (path, value) for path, value in leaves(self._tree)}
-        chosen = [name for name in found if f"{name}.".startswith(prefix)]
+        chosen = {name: leaf for name, leaf in found.items() if f"{name}.".startswith(prefix)}
         if key and not chosen:
             raise MilkPipesError(unknown("key", key, found))
-        return {name: self._tracer.origin(found[name][0], copied(found[name][1])) for name in chosen}
+        return {name: self._tracer.origin(path, copied(value)) for name, (path, value) in chosen.items()}
 
     def origin(self, key: str) -> "Origin":
         """Where one value came from."""
@@ -151,7 +152,8 @@ class Config:
 
     def problems(self, faults: Iterable[tuple[KeyPath, str]]) -> list[Problem]:
         """Each fault, a key's path and what is wrong with it, placed in its file."""
-        return self._tracer.problems(found) if (found := list(faults)) else []
+        found = list(faults)
+        return self._tracer.problems(found) if found else []
 
     @cached_property
     def _tracer(self) -> "Tracer":
@@ -164,11 +166,12 @@ def default_fps_name(pipeline: str, unit: str) -> str:
 
 def build_config(tree: Tree, kind_file: str | None, overrides: Tree, trace: "Callable[[], Tracer]") -> Config:
     """The typed form of a tree that has passed validation."""
-    kind, includes = tree.pop("kind"), tree.pop("includes", ())
+    kind = tree.pop("kind")
+    includes = tree.pop("includes", ())
     env = _environment(_EMPTY, tree)
-    plans = tree.get("plans", {})
+    plans, allowed_plans = _plans(tree.get("plans", {}))
     units = {name: _unit(name, unit, env) for name, unit in tree.get("compute_units", {}).items()}
-    streams = {key: StreamSpec(**{"name": key, **_frozen(t)}) for key, t in tree.get("streams", {}).items()}
+    streams = {key: _stream(key, stream) for key, stream in tree.get("streams", {}).items()}
     return Config(
         long_name=tree["long_name"],
         name=tree["name"],
@@ -182,8 +185,8 @@ def build_config(tree: Tree, kind_file: str | None, overrides: Tree, trace: "Cal
         streams=MappingProxyType(streams),
         systemlinkage=_frozen(tree.get("systemlinkage", {})),
         modes=_frozen(tree.get("modes", {})),
-        plans=_EMPTY if type(plans) is list else MappingProxyType({k: _plan(p) for k, p in plans.items()}),
-        allowed_plans=tuple(plans) if type(plans) is list else None,
+        plans=plans,
+        allowed_plans=allowed_plans,
         variables=_frozen({key: value for key, value in tree.items() if key.startswith("_")}),
         includes=tuple(includes),
         kind=kind,
@@ -203,7 +206,7 @@ def _frozen(value: Any) -> Any:
 def _environment(inherited: Mapping[str, str], table: Tree) -> Mapping[str, str]:
     if "env" not in table:
         return inherited
-    own = {name: str(v).lower() if type(v) is bool else str(v) for name, v in table["env"].items()}
+    own = {name: plain_text(value) for name, value in table["env"].items()}
     return MappingProxyType({**inherited, **own})
 
 
@@ -222,9 +225,27 @@ def _unit(name: str, unit: Tree, env: Mapping[str, str]) -> ComputeUnit:
 
 def _hook(hook: Tree, env: Mapping[str, str]) -> Hook:
     absent = {"source": None, "command": None, "inputs": (), "timeout": None, "secrets": _EMPTY}
-    return Hook(**{**absent, **_frozen(hook), "env": _environment(env, hook)})
+    fields = {**absent, **_frozen(hook), "env": _environment(env, hook)}
+    return Hook(**fields)
+
+
+def _stream(key: str, stream: Tree) -> StreamSpec:
+    fields = {"name": key, **_frozen(stream)}
+    return StreamSpec(**fields)
+
+
+def _plans(plans: Any) -> tuple[Mapping[str, Plan], tuple[str, ...] | None]:
+    """The new plans and the allowed ones: `plans` is a table of the first, or a list of the second."""
+    if type(plans) is list:
+        return _EMPTY, tuple(plans)
+    return MappingProxyType({name: _plan(plan) for name, plan in plans.items()}), None
 
 
 def _plan(plan: Tree) -> Plan:
-    steps = tuple(Step(task, tuple(units)) for task, units in filter(None, map(parse_step, plan["steps"])))
-    return Plan(**{**plan, "steps": steps})
+    steps = []
+    for text in plan["steps"]:
+        if parsed := parse_step(text):
+            task, units = parsed
+            steps.append(Step(task, tuple(units)))
+    fields = {**plan, "steps": tuple(steps)}
+    return Plan(**fields)

@@ -35,37 +35,54 @@ class Tracer:
         self, layers: Sequence[Layer], lineages: Mapping[str, Lineage], renamed: Mapping[KeyPath, KeyPath]
     ) -> None:
         self._layers = [(layer, layer.tree([])) for layer in reversed(layers)]
-        self._lineages, self._renamed = lineages, renamed
+        self._lineages = lineages
+        self._renamed = renamed
         self._lines: dict[str | None, dict[KeyPath, int]] = {}
 
     def origin(self, path: KeyPath, value: Any) -> Origin:
         """The origin of the value at `path`; for a key that nothing sets, that of its table."""
         for candidate in self._candidates(self._renamed.get(path, path)):
-            table = tuple(takewhile(lambda part: type(part) is str, candidate))
-            holding = [(layer, tree) for layer, tree in self._layers if find(tree, table) is not MISSING]
-            for layer, tree in holding[:1]:  # the strongest, also for a list's items: it replaced the others
-                if (written := find(tree, candidate)) is not MISSING:
-                    source = (
-                        _SOURCE_OF_TABLE.get(candidate[0], "file") if layer.source == "file" else layer.source
-                    )
-                    line = self._line(layer, candidate)
-                    named = () if path[0] in UNSUBSTITUTED else _references(written, path)
-                    key = join_key(candidate)
-                    return Origin(value, source, layer.file, line, key, written, tuple(dict.fromkeys(named)))
+            layer, written = self._written_at(candidate)
+            if layer is None or written is MISSING:
+                continue
+            named = () if path[0] in UNSUBSTITUTED else _references(written, path)
+            return Origin(
+                value=value,
+                source=_source(layer, candidate),
+                file=layer.file,
+                line=self._line(layer, candidate),
+                key=join_key(candidate),
+                written=written,
+                references=tuple(dict.fromkeys(named)),
+            )
         return Origin(value, "default", None, None, join_key(path), value, ())
+
+    def _written_at(self, path: KeyPath) -> tuple[Layer | None, Any]:
+        """The strongest layer that sets `path`, and what it has there, which may be MISSING.
+
+        For an item of a list that is the strongest layer with the list, since it replaced the others.
+        """
+        up_to_a_list = tuple(takewhile(lambda part: type(part) is str, path))
+        for layer, tree in self._layers:
+            if find(tree, up_to_a_list) is not MISSING:
+                return layer, find(tree, path)
+        return None, MISSING
 
     def problems(self, faults: Iterable[tuple[KeyPath, str]]) -> list[Problem]:
         """A mistake in a template or a family is told once, and not for each unit that inherits it."""
         found: dict[object, Problem] = {}
-        for path, why in faults:
-            origin = self.origin(path := tuple(part for part in path if part != BASE), None)
+        for raw_path, why in faults:
+            path = tuple(part for part in raw_path if part != BASE)
+            origin = self.origin(path, None)
             file = origin.file or ("override" if origin.source == "override" else "conf.toml")
             found.setdefault((origin.key, path[-1], why), Problem(join_key(path), why, file, origin.line))
         return list(found.values())
 
     def _candidates(self, path: KeyPath) -> Iterator[KeyPath]:
         """The paths at which the value may be written, the strongest first."""
-        lineage = self._lineages.get(str(path[1])) if path[1:] and path[0] == "compute_units" else None
+        lineage = None
+        if len(path) >= 2 and path[0] == "compute_units":
+            lineage = self._lineages.get(str(path[1]))
         while path:
             if lineage and len(path) >= 2:
                 yield from ((*table, *path[2:]) for table in lineage.tables)
@@ -81,7 +98,17 @@ class Tracer:
         if layer.file not in self._lines:
             self._lines[layer.file] = key_lines(layer.content)
         lines = self._lines[layer.file]
-        return next((lines[path[:end]] for end in range(len(path), 0, -1) if path[:end] in lines), None)
+        while path:
+            if path in lines:
+                return lines[path]
+            path = path[:-1]
+        return None
+
+
+def _source(layer: Layer, path: KeyPath) -> str:
+    if layer.source == "file":
+        return _SOURCE_OF_TABLE.get(path[0], "file")
+    return layer.source
 
 
 def _references(written: Any, path: KeyPath) -> Iterator[str]:
@@ -92,4 +119,5 @@ def _references(written: Any, path: KeyPath) -> Iterator[str]:
         with suppress(ValueError):
             for piece in references.parse(written):
                 if not isinstance(piece, str):
-                    yield join_key(path[:2]) + piece[0] if piece[0].startswith(".") else piece[0]
+                    key, _ = piece
+                    yield join_key(path[:2]) + key if key.startswith(".") else key

@@ -44,7 +44,7 @@ def parse_overrides(directory: layout.StrPath, assignments: Iterable[str]) -> di
     overrides: dict[str, Any] = {}
     evaluations = None
     for key, text in map(split_assignment, assignments):
-        (path, _), *_ = leaves(override_tree({key: 0}))
+        path, _ = next(leaves(override_tree({key: 0})))
         value = read_value(text)
         altered = isinstance(value, int | float) and toml_text(value) != text
         if altered or isinstance(value, datetime.date | datetime.time):

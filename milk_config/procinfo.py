@@ -36,7 +36,8 @@ def cpus_of(taskset: str) -> set[int]:
     cpus: set[int] = set()
     for span in filter(None, taskset.split(",")):
         first, dash, last = span.partition("-")
-        low, high = int(first), int(last if dash else first)
+        low = int(first)
+        high = int(last) if dash else low
         if not 0 <= low <= high < 8192:
             raise ValueError(f"{span} is not a range of CPUs")
         cpus.update(range(low, high + 1))

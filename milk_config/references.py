@@ -8,7 +8,13 @@ from milk_config.schema import TOP_LEVEL
 Reference = tuple[str, str | None]  # a dotted key, and its format spec
 
 _ANGLE_KEY = rf"(?:_[\w-]*|{'|'.join(TOP_LEVEL.keys)})(?:\.[\w-]+)*"
-_TOKEN = re.compile(rf"\{{\{{|\}}\}}|\{{([^{{}}]*)\}}|<<{_ANGLE_KEY}>>|<({_ANGLE_KEY})>|[{{}}]")
+_TOKEN = re.compile(
+    r"\{\{|\}\}"  # an escaped brace
+    r"|\{([^{}]*)\}"  # {key} or {key:format}
+    rf"|<<{_ANGLE_KEY}>>"  # an escaped <key>
+    rf"|<({_ANGLE_KEY})>"
+    r"|[{}]"  # a lone brace
+)
 
 
 def parse(text: str) -> list[str | Reference]:
@@ -23,10 +29,12 @@ def parse(text: str) -> list[str | Reference]:
         if token.lastindex:
             key, colon, spec = token[token.lastindex].partition(":")
             pieces.append((key, spec if colon else None))
-        elif end - start == 1:
+        elif token[0] in ("{", "}"):
             raise ValueError(f"has a lone {token[0]}; write {token[0] * 2} for a literal brace")
+        elif token[0] in ("{{", "}}"):
+            pieces.append(token[0][0])
         else:
-            pieces.append(token[0][0] if end - start == 2 else token[0][1:-1])
+            pieces.append(token[0][1:-1])  # <<key>> stands for the text <key>
     if done < len(text):
         pieces.append(text[done:])
     return pieces

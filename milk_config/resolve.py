@@ -1,7 +1,6 @@
 """From files to a configuration: merge, inherit, stamp out copies, substitute, drop, validate."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from milk_config.errors import ConfigError
@@ -11,7 +10,7 @@ from milk_config.layout import StrPath
 from milk_config.model import Config, build_config
 from milk_config.schema import IDENTITY_KEYS
 from milk_config.substitute import substitute
-from milk_config.tree import FAILED, Faults, KeyPath, find, flatten_parameters
+from milk_config.tree import FAILED, Faults, KeyPath, Tree, find, flatten_parameters
 from milk_config.validate import drop_disabled, validate
 
 if TYPE_CHECKING:
@@ -27,16 +26,15 @@ class Evaluation(NamedTuple):
 
     def holds_text(self, path: KeyPath) -> bool:
         """Whether the result has text at `path`; for a template or a family, in a unit made from it."""
-        paths = [
-            ("compute_units", name, *path[len(table) :])
-            for name, lineage in self.lineages.items()
-            for table in lineage.tables
-            if path[: len(table)] == table
-        ]
-        return any(isinstance(find(self.stack.merged, each), str) for each in (path, *paths))
+        paths = [path]
+        for name, lineage in self.lineages.items():
+            for table in lineage.tables:
+                if path[: len(table)] == table:
+                    paths.append(("compute_units", name, *path[len(table) :]))
+        return any(isinstance(find(self.stack.merged, each), str) for each in paths)
 
     def tracer(self) -> "Tracer":
-        from milk_config.origins import Tracer
+        from milk_config.origins import Tracer  # loads toml_rs, which only errors and origins need
 
         return Tracer(self.stack.layers, self.lineages, self.renamed or {})
 
@@ -87,25 +85,40 @@ def sound_units(directory: StrPath) -> Config | None:
         return None
     drop_disabled(flatten_parameters(tree, faults, layered=True))
     validate(tree, faults)
-    faulty, units = {path[:4] for path, _ in faults}, {}
+    faulty = {path[:4] for path, _ in faults}
+    units = {}
     for name, unit in tree["compute_units"].items():
-        path = ("compute_units", name)
-        if type(find(unit, ("exec",))) is str and not faulty & {path, (*path, "exec"), (*path, "fps")}:
-            fps = unit["fps"] if type(unit.get("fps")) is dict else {}
-            sound = {k: v for k, v in fps.items() if v is not FAILED and (*path, "fps", k) not in faulty}
-            units[name] = {"exec": unit["exec"], "fps": sound}
+        if sound := _sound_part(unit, ("compute_units", name), faulty):
+            units[name] = sound
     identity = {"long_name": "", "name": "-", "loop_number": 0, "kind": GENERIC}
     return build_config({**identity, "compute_units": units}, None, {}, result.tracer)
 
 
+def _sound_part(unit: Any, path: KeyPath, faulty: set[KeyPath]) -> Tree | None:
+    """A unit's executable, and its parameters that have no fault. None if the unit itself has one."""
+    if type(find(unit, ("exec",))) is not str:
+        return None
+    if faulty & {path, (*path, "exec"), (*path, "fps")}:
+        return None
+    fps = {}
+    if type(unit.get("fps")) is dict:
+        for key, value in unit["fps"].items():
+            if value is not FAILED and (*path, "fps", key) not in faulty:
+                fps[key] = value
+    return {"exec": unit["exec"], "fps": fps}
+
+
 def _identity_changes(directory: StrPath, result: Evaluation) -> Faults:
     """Identity keys that an override changes from afar, through a variable or an include."""
-    with suppress(ConfigError):
+    try:
         plain = evaluate(directory, {}, [])
-        if plain.renamed is not None:
-            return [
-                ((key,), "is an identity key, and an override changes it")
-                for key in sorted(IDENTITY_KEYS)
-                if plain.stack.merged.get(key, FAILED) not in (FAILED, result.stack.merged[key])
-            ]
-    return []
+    except ConfigError:
+        return []
+    if plain.renamed is None:
+        return []
+    faults: Faults = []
+    for key in sorted(IDENTITY_KEYS):
+        without_overrides = plain.stack.merged.get(key, FAILED)
+        if without_overrides is not FAILED and without_overrides != result.stack.merged[key]:
+            faults.append(((key,), "is an identity key, and an override changes it"))
+    return faults

@@ -20,8 +20,15 @@ class Rule(Protocol):
 
 def _refuse(value: Any, what: str, path: KeyPath, faults: Faults) -> None:
     if value is not FAILED:
-        kind = "a table" if isinstance(value, dict) else "a list" if isinstance(value, list) else None
-        faults.append((path, f"must be {what}, not {kind or toml_text(value)[:100]}"))
+        faults.append((path, f"must be {what}, not {_described(value)}"))
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, dict):
+        return "a table"
+    if isinstance(value, list):
+        return "a list"
+    return toml_text(value)[:100]
 
 
 def _or_reference(schema: Tree, substituted: bool) -> Tree:
@@ -34,7 +41,10 @@ class Value:
     def __init__(
         self, what: str, *types: type, test: Callable[[Any], object] | None = None, **schema: Any
     ) -> None:
-        self.what, self.types, self.test, self.schema = what, types, test, schema
+        self.what = what
+        self.types = types
+        self.test = test
+        self.schema = schema
 
     def holds(self, value: Any) -> bool:
         if type(value) not in self.types or (type(value) is str and "\0" in value):
@@ -47,7 +57,8 @@ class Value:
 
     def json(self, substituted: bool) -> Tree:
         schema = {"type": [_JSON_TYPES[kind] for kind in self.types], **self.schema}
-        return _or_reference(schema, substituted and (str not in self.types or bool(self.schema)))
+        takes_any_text = str in self.types and not self.schema  # and so a reference too
+        return _or_reference(schema, substituted and not takes_any_text)
 
 
 def matching(what: str, pattern: str) -> Value:
@@ -65,7 +76,9 @@ def between(low: float, high: float, *types: type) -> Value:
 
 class ListOf:
     def __init__(self, item: Rule, what: str = "a list", sizes: range = range(2**31)) -> None:
-        self.item, self.what, self.sizes = item, what, sizes
+        self.item = item
+        self.what = what
+        self.sizes = sizes
 
     def check(self, value: Any, path: KeyPath, faults: Faults) -> None:
         if type(value) is not list:
@@ -85,7 +98,8 @@ class Named:
     """A table whose keys the user chooses."""
 
     def __init__(self, name: Value, item: Rule) -> None:
-        self.name, self.item = name, item
+        self.name = name
+        self.item = item
 
     def check(self, value: Any, path: KeyPath, faults: Faults) -> None:
         if type(value) is not dict:
@@ -111,20 +125,27 @@ class Table:
         literal: Collection[str] = (),
         variables: bool = False,
     ) -> None:
-        self.keys, self.required, self.literal, self.variables = keys, required, literal, variables
+        self.keys = keys
+        self.required = required
+        self.literal = literal
+        self.variables = variables
 
     def accepts(self, key: str, value: Any, faults: Faults, path: KeyPath = ()) -> bool:
         """Check one key's value, and say whether it passed."""
         before = len(faults)
-        self.keys[key][0].check(value, (*path, key), faults)
+        rule, _ = self.keys[key]
+        rule.check(value, (*path, key), faults)
         return len(faults) == before
 
     def knows(self, key: str, path: KeyPath, faults: Faults) -> bool:
-        known = key in self.keys or (self.variables and key.startswith("_"))
-        if not known:
-            variable = "; a variable of your own begins with _" * (self.variables and not path)
-            faults.append(((*path, key), f"unknown key{suggest(key, self.keys) or variable}"))
-        return known
+        """Whether `key` belongs in this table. One that does not is a fault."""
+        if key in self.keys or (self.variables and key.startswith("_")):
+            return True
+        hint = suggest(key, self.keys)
+        if not hint and self.variables and not path:
+            hint = "; a variable of your own begins with _"
+        faults.append(((*path, key), f"unknown key{hint}"))
+        return False
 
     def check(self, value: Any, path: KeyPath, faults: Faults) -> None:
         if type(value) is not dict:
@@ -132,7 +153,8 @@ class Table:
             return
         for key, item in value.items():
             if key in self.keys:
-                self.keys[key][0].check(item, (*path, key), faults)
+                rule, _ = self.keys[key]
+                rule.check(item, (*path, key), faults)
             else:
                 self.knows(key, path, faults)
         for key in self.required:
@@ -154,10 +176,12 @@ class Table:
 
 class ListOrTable:
     def __init__(self, as_list: Rule, as_table: Rule) -> None:
-        self.as_list, self.as_table = as_list, as_table
+        self.as_list = as_list
+        self.as_table = as_table
 
     def check(self, value: Any, path: KeyPath, faults: Faults) -> None:
-        (self.as_table if type(value) is dict else self.as_list).check(value, path, faults)
+        rule = self.as_table if type(value) is dict else self.as_list
+        rule.check(value, path, faults)
 
     def json(self, substituted: bool) -> Tree:
         return {"anyOf": [self.as_list.json(substituted), self.as_table.json(substituted)]}
@@ -167,20 +191,24 @@ class Parameters:
     """A flat table of FPS parameters: any name is open, but those under `procinfo`."""
 
     def __init__(self, name: Value, value: Value, procinfo: Table) -> None:
-        self.name, self.value, self.procinfo = name, value, procinfo
+        self.name = name
+        self.value = value
+        self.procinfo = procinfo
         self._open_names: set[str] = set()  # units share most names, and matching each is slow
 
     def check(self, value: Any, path: KeyPath, faults: Faults) -> None:
         if type(value) is not dict:
             _refuse(value, "a table", path, faults)
             return
-        open_names, types = self._open_names, self.value.types
+        open_names = self._open_names
+        types = self.value.types
         for key, item in value.items():
             if key in open_names and type(item) in types:
                 continue
             group, _, field = key.partition(".")
             if group == "procinfo" and field in self.procinfo.keys:
-                self.procinfo.keys[field][0].check(item, (*path, key), faults)
+                rule, _ = self.procinfo.keys[field]
+                rule.check(item, (*path, key), faults)
             elif key == "procinfo":
                 _refuse(item, "a table", (*path, key), faults)
             elif group == "procinfo":

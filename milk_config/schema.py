@@ -47,14 +47,24 @@ def _procinfo_rule(key: str, field: Field) -> Value:
     if key == "procinfo.taskset":
         return Value('a list of CPUs such as "2,4-6"', str, test=_is_cpu_list)
     if field.bounds:
-        return between(*field.bounds, *((int,) if field.type == "INT64" else (int, float)))
+        low, high = field.bounds
+        if field.type == "INT64":
+            return between(low, high, int)
+        return between(low, high, int, float)
     return FLAG if field.type == "ONOFF" else TEXT
+
+
+def _procinfo_table() -> Table:
+    keys = {}
+    for key, field in PROCINFO.items():
+        keys[key.removeprefix("procinfo.")] = (_procinfo_rule(key, field), field.about)
+    return Table(keys)
 
 
 PARAMETERS = Parameters(
     matching("words joined by dots, with no dot in front", r"[^.\s=]+(\.[^.\s=]+){0,19}"),
     SCALAR,
-    Table({key.partition(".")[2]: (_procinfo_rule(key, f), f.about) for key, f in PROCINFO.items()}),
+    _procinfo_table(),
 )
 
 UNIT = Table(

@@ -17,7 +17,10 @@ _OUR_VARIABLES = ("MILK_SHM_DIR", "MILK_PIPES_ENGINE", "MILK_PIPES_NAME", "MILK_
 def parse_step(step: str) -> tuple[str, list[str]] | None:
     """The task and the units of `Task[a,b]`, or None if it is not a step."""
     match = re.fullmatch(STEP_PATTERN, step)
-    return (match[1], re.findall(r"[\w-]+", match[2] or "")) if match else None
+    if not match:
+        return None
+    task, units = match.groups(default="")
+    return task, re.findall(r"[\w-]+", units)
 
 
 def drop_disabled(tree: Tree) -> None:
@@ -32,19 +35,27 @@ def drop_disabled(tree: Tree) -> None:
         tree["modes"] = {**tree["modes"], mode: {name: units[name] for name in units if name not in off}}
     for name, plan in _tables(tree, "plans"):
         if type(plan.get("steps")) is list:
-            steps = [kept for step in plan["steps"] for kept in _without(step, off)]
+            steps = _steps_without(plan["steps"], off)
             tree["plans"] = {**tree["plans"], name: {**plan, "steps": steps}}
 
 
-def _without(step: Any, off: set[str]) -> list[Any]:
-    task, units = (type(step) is str and parse_step(step)) or ("", [])
-    kept = [unit for unit in units if unit not in off]
-    return [step] if kept == units else [f"{task}[{','.join(kept)}]"] if kept else []
+def _steps_without(steps: list[Any], off: set[str]) -> list[Any]:
+    """The steps, less the units that are `off`. A step that names only those is left out."""
+    result = []
+    for step in steps:
+        parsed = parse_step(step) if type(step) is str else None
+        task, units = parsed or ("", [])
+        kept = [unit for unit in units if unit not in off]
+        if kept == units:
+            result.append(step)
+        elif kept:
+            result.append(f"{task}[{','.join(kept)}]")
+    return result
 
 
 def validate(tree: Tree, faults: Faults) -> None:
     TOP_LEVEL.check(tree, (), faults)
-    for rule in (_units, _hooks, _streams, _linkages, _unit_mentions):
+    for rule in (_units, _hooks, _streams, _linkages, _modes, _unit_mentions):
         faults += rule(tree)
     faults += _environment(tree, ())
 
@@ -52,13 +63,18 @@ def validate(tree: Tree, faults: Faults) -> None:
 def _tables(tree: Tree, key: str) -> list[tuple[Any, Tree]]:
     """The well-formed tables under `key`, by name or by index. Their rule reports the others."""
     held = tree.get(key)
-    items = held.items() if type(held) is dict else enumerate(held) if type(held) is list else ()
-    return [(name, table) for name, table in items if type(table) is dict]
+    if type(held) is dict:
+        return [(name, table) for name, table in held.items() if type(table) is dict]
+    if type(held) is list:
+        return [(index, table) for index, table in enumerate(held) if type(table) is dict]
+    return []
 
 
 def _texts(table: Tree, key: str) -> list[tuple[int, str]]:
     held = table.get(key)
-    return [(i, item) for i, item in enumerate(held) if type(item) is str] if type(held) is list else []
+    if type(held) is not list:
+        return []
+    return [(index, item) for index, item in enumerate(held) if type(item) is str]
 
 
 def _repeats(named: list[tuple[KeyPath, Any]], what: str) -> _Found:
@@ -72,7 +88,9 @@ def _repeats(named: list[tuple[KeyPath, Any]], what: str) -> _Found:
 
 def _environment(table: Tree, path: KeyPath) -> _Found:
     for key in ("env", "secrets"):
-        for name in table[key] if type(table.get(key)) is dict else ():
+        if type(table.get(key)) is not dict:
+            continue
+        for name in table[key]:
             if name in _OUR_VARIABLES:
                 yield (*path, key, name), "is set by milk-pipes, for the whole pipeline"
             elif key == "env" and any(word in name.upper() for word in _SECRET_WORDS):
@@ -80,7 +98,8 @@ def _environment(table: Tree, path: KeyPath) -> _Found:
 
 
 def _units(tree: Tree) -> _Found:
-    room = MAX_FPS_NAME - 1 - (len(tree["name"]) if type(tree.get("name")) is str else 0)
+    pipeline = tree["name"] if type(tree.get("name")) is str else ""
+    room = MAX_FPS_NAME - len(f"{pipeline}_")
     for name, unit in _tables(tree, "compute_units"):
         path = ("compute_units", name)
         if len(str(name)) > room:
@@ -106,11 +125,7 @@ def _hooks(tree: Tree) -> _Found:
         yield from _repeats([(("hooks", i, key), hook.get(key)) for i, hook in hooks], f"hook's {key}")
     for place, (index, hook) in enumerate(hooks):
         path = ("hooks", index)
-        for kind, key in (("fetch", "source"), ("command", "command")):
-            if hook.get("type") == kind and key not in hook:
-                yield (*path, key), f"is required in a {kind} hook"
-            elif hook.get("type") in ("fetch", "command") and hook["type"] != kind and key in hook:
-                yield (*path, key), f"belongs to a {kind} hook"
+        yield from _keys_of_hook_type(hook, path)
         product = hook.get("product")
         if type(product) is str and (product.endswith(".tag") or product == layout.HOOK_SCRATCH):
             yield (*path, "product"), f"may not end in .tag or be {layout.HOOK_SCRATCH}"
@@ -120,39 +135,65 @@ def _hooks(tree: Tree) -> _Found:
         yield from _environment(hook, path)
 
 
+def _keys_of_hook_type(hook: Tree, path: KeyPath) -> _Found:
+    if hook.get("type") not in ("fetch", "command"):
+        return
+    for kind, key in (("fetch", "source"), ("command", "command")):
+        if hook["type"] == kind and key not in hook:
+            yield (*path, key), f"is required in a {kind} hook"
+        elif hook["type"] != kind and key in hook:
+            yield (*path, key), f"belongs to a {kind} hook"
+
+
 def _streams(tree: Tree) -> _Found:
     named: list[tuple[KeyPath, Any]] = []
+    path: KeyPath
     for index, load in _tables(tree, "dataloads"):
+        path = ("dataloads", index, "target")
         target = load.get("target")
-        named.append((("dataloads", index, "target"), target))
+        named.append((path, target))
         # A target with braces resolves as written; `check` then says what to use instead.
         if target and type(target) is str and "{" not in target and not STREAM_NAME.holds(target):
-            yield named[-1][0], f"must be {STREAM_NAME.what}"
+            yield path, f"must be {STREAM_NAME.what}"
     for key, stream in _tables(tree, "streams"):
         path = ("streams", key)
         named.append((path, stream.get("name", key)))
         if "name" not in stream and not STREAM_NAME.holds(key):
             yield path, f"needs a `name`, or an id that is {STREAM_NAME.what}"
-        if "source" in stream:
-            yield from (((*path, k), "comes from the source file") for k in ("shape", "dtype") if k in stream)
-            continue
-        yield from (
-            ((*path, k), "is required without a source") for k in ("shape", "dtype") if k not in stream
-        )
-        if "axes" in stream:
-            yield (*path, "axes"), "goes with a source; a shape is in milk's order already"
+        yield from _source_or_shape(stream, path)
     yield from _repeats(named, "stream")
+
+
+def _source_or_shape(stream: Tree, path: KeyPath) -> _Found:
+    has_source = "source" in stream
+    for key in ("shape", "dtype"):
+        if has_source and key in stream:
+            yield (*path, key), "comes from the source file"
+        elif not has_source and key not in stream:
+            yield (*path, key), "is required without a source"
+    if not has_source and "axes" in stream:
+        yield (*path, "axes"), "goes with a source; a shape is in milk's order already"
 
 
 def _linkages(tree: Tree) -> _Found:
     for mode, links in _tables(tree, "systemlinkage"):
-        for local, remote in links.items():
-            for _ in range(40):  # as far as Linux follows links
-                if remote == local:
-                    yield ("systemlinkage", mode, local), "links back to itself"
-                if remote == local or type(remote) is not str or remote not in links:
-                    break
-                remote = links[remote]
+        for local in links:
+            if _links_back(local, links):
+                yield ("systemlinkage", mode, local), "links back to itself"
+
+
+def _links_back(local: str, links: Tree) -> bool:
+    remote = links[local]
+    for _ in range(40):  # as far as Linux follows links
+        if remote == local:
+            return True
+        if type(remote) is not str or remote not in links:
+            return False
+        remote = links[remote]
+    return False
+
+
+def _modes(tree: Tree) -> _Found:
     linkages = tree.get("systemlinkage", {})
     for mode, _ in _tables(tree, "modes"):
         if type(linkages) is dict and mode not in linkages:
@@ -169,9 +210,11 @@ def _unit_mentions(tree: Tree) -> _Found:
         for name in values:
             mentions.append((("modes", mode, name), name))
             if type(units.get(name)) is dict and "command" in units[name]:
-                yield mentions[-1][0], "is a `command` unit, which has no parameters"
+                yield ("modes", mode, name), "is a `command` unit, which has no parameters"
     for plan, table in _tables(tree, "plans"):
         for index, step in _texts(table, "steps"):
             _, named = parse_step(step) or ("", [])
             mentions += [(("plans", plan, "steps", index), name) for name in named]
-    yield from ((path, unknown("unit", name, units)) for path, name in mentions if name not in units)
+    for path, name in mentions:
+        if name not in units:
+            yield path, unknown("unit", name, units)
