@@ -37,7 +37,8 @@ def conf_files(confdir: Path) -> list[str]:
 
 
 def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in above:
+    real = os.path.realpath(folder)
+    if real in above:
         return
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -52,16 +53,15 @@ def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
 
 
 def as_confdir(path: StrPath) -> Path:
-    if not is_confdir(path):
-        why = (
-            "is a rootdir"
-            if is_rootdir(path)
-            else "has no conf.toml"
-            if os.path.exists(path)
-            else "was not found"
-        )
-        raise MilkPipesError(f"expected a confdir, and {os.fspath(path)} {why}")
-    return Path(path).resolve()
+    if is_confdir(path):
+        return Path(path).resolve()
+    if is_rootdir(path):
+        why = "is a rootdir"
+    elif os.path.exists(path):
+        why = "has no conf.toml"
+    else:
+        why = "was not found"
+    raise MilkPipesError(f"expected a confdir, and {os.fspath(path)} {why}")
 
 
 def is_remote(source: str) -> bool:
@@ -90,13 +90,32 @@ def list_folders(parent: StrPath = ".") -> list[Folder]:
 
 def examples(milk: bool = False) -> dict[str, Path]:
     """The confdirs that come with milk-pipes, or with milk, by their long names."""
-    if milk and not os.environ.get("MILK_ROOT"):
-        raise MilkPipesError("MILK_ROOT is not set, so milk's examples cannot be found")
-    package = Path(__file__).parents[1]
-    bundled = [package / "examples", package.parent / "examples/pipelines"]  # installed; a checkout
-    places = [Path(os.environ["MILK_ROOT"], "milk-examples/pipelines")] if milk else bundled
-    folder = next((place for place in places if place.is_dir()), places[0])
+    folder = _milk_examples() if milk else _bundled_examples()
     return {path.name.removesuffix("-conf"): path for path in sorted(folder.iterdir()) if is_confdir(path)}
+
+
+def _milk_examples() -> Path:
+    root = os.environ.get("MILK_ROOT")
+    if not root:
+        raise MilkPipesError("MILK_ROOT is not set, so milk's examples cannot be found")
+    return Path(root, "milk-examples/pipelines")
+
+
+def _bundled_examples() -> Path:
+    package = Path(__file__).parents[1]
+    installed = package / "examples"
+    in_a_checkout = package.parent / "examples/pipelines"
+    if not installed.is_dir() and in_a_checkout.is_dir():
+        return in_a_checkout
+    return installed
+
+
+def _example_named(source: StrPath, milk: bool) -> Path:
+    known = examples(milk)
+    name = os.fspath(source).rstrip("/").removesuffix("-conf")
+    if name not in known:
+        raise MilkPipesError(unknown("example", name, known))
+    return known[name]
 
 
 def clone(
@@ -114,10 +133,7 @@ def clone(
     `update` copies over an existing one; `delete` also removes the conf files that the source lacks.
     """
     if example or milk:
-        known, name = examples(milk), os.fspath(source).rstrip("/").removesuffix("-conf")
-        if name not in known:
-            raise MilkPipesError(unknown("example", name, known))
-        source = known[name]
+        source = _example_named(source, milk)
     origin = as_confdir(source)
     target = Path(parent, origin.name)
     if target.resolve() == origin:
@@ -125,19 +141,31 @@ def clone(
     names = conf_files(origin)
     if (update or delete) and target.is_dir():
         copy_conf(origin, names, target)
-        for name in set(conf_files(target)) - set(names) if delete else ():
-            if (target / name).parent.resolve().is_relative_to(target.resolve()):  # not in a shared folder
-                (target / name).unlink()
+        if delete:
+            _delete_other_conf_files(target, keep=names)
     else:
         with files.new_folder(target, "-u copies over it, and -d replaces its conf files") as folder:
             copy_conf(origin, names, folder)
     with suppress(ConfigError):  # a confdir may be cloned in order to be mended
-        for hook in confresolve(origin).hooks:
-            if (fetched := hook.source) and not is_remote(fetched):
-                there, here = local_source(origin, fetched), local_source(target, fetched)
-                if there != here and not here.exists():
-                    listener.warning(f"hook {hook.id} fetches {fetched}, which stays behind in {origin}")
+        _warn_of_sources_left_behind(origin, target, listener)
     return target
+
+
+def _delete_other_conf_files(confdir: Path, keep: list[str]) -> None:
+    for name in set(conf_files(confdir)) - set(keep):
+        path = confdir / name
+        if path.parent.resolve().is_relative_to(confdir.resolve()):  # not in a shared folder
+            path.unlink()
+
+
+def _warn_of_sources_left_behind(origin: Path, target: Path, listener: Listener) -> None:
+    for hook in confresolve(origin).hooks:
+        if not hook.source or is_remote(hook.source):
+            continue
+        there = local_source(origin, hook.source)
+        here = local_source(target, hook.source)
+        if there != here and not here.exists():
+            listener.warning(f"hook {hook.id} fetches {hook.source}, which stays behind in {origin}")
 
 
 def copy_conf(origin: Path, names: list[str], target: Path) -> None:
@@ -147,8 +175,15 @@ def copy_conf(origin: Path, names: list[str], target: Path) -> None:
         files.copy(origin / name, partial)
         partial.chmod(partial.stat().st_mode | 0o200)  # an installed example may be read-only
         partial.replace(target / name)
-    ignore = target / ".gitignore"
+    _have_git_ignore_data(target)
+
+
+def _have_git_ignore_data(confdir: Path) -> None:
+    ignore = confdir / ".gitignore"
     held = ignore.read_bytes() if ignore.exists() else b""
-    if b"data/" not in held.split():
-        with ignore.open("ab") as file:
-            file.write(b"\ndata/\n" if held.rpartition(b"\n")[2] else b"data/\n")
+    if b"data/" in held.split():
+        return
+    with ignore.open("ab") as file:
+        if held and not held.endswith(b"\n"):
+            file.write(b"\n")
+        file.write(b"data/\n")

@@ -2,7 +2,9 @@
 
 import os
 import re
+import stat
 from collections.abc import Mapping
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,16 +22,28 @@ from milk_pipes.provision.rootdir import (
     source_confdir,
 )
 
-UNCHANGED, MODIFIED, ADDED, REMOVED, STALE = "unchanged", "modified", "added", "removed", "stale"
 _STRUCTURAL = re.compile(
     r"(name|long_name|loop_number|dataloads|streams|systemlinkage|env"
     r"|compute_units\.[^.]+\.(exec|command|env|secrets))(\.|$)"
 )
 
 
+class Status(StrEnum):
+    """How one side of an artifact differs from what was copied."""
+
+    UNCHANGED = "unchanged"
+    MODIFIED = "modified"
+    ADDED = "added"
+    REMOVED = "removed"
+    STALE = "stale"  # of a source: the hook that makes it is pending
+
+
 class ArtifactDrift(NamedTuple):
-    source: str  # "stale": the hook that makes it is pending
-    local: str
+    source: Status
+    local: Status
+
+    def to_dict(self) -> dict[str, str]:
+        return {"source": self.source.value, "local": self.local.value}
 
 
 class KeyChange(NamedTuple):
@@ -47,17 +61,17 @@ class Drift(NamedTuple):
 
     @property
     def source_changes(self) -> list[str]:
-        return [key for key, status in self.artifacts.items() if status.source != UNCHANGED]
+        return [key for key, status in self.artifacts.items() if status.source != Status.UNCHANGED]
 
     @property
     def local_changes(self) -> list[str]:
-        return [key for key, status in self.artifacts.items() if status.local != UNCHANGED]
+        return [key for key, status in self.artifacts.items() if status.local != Status.UNCHANGED]
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "confdir": str(self.confdir),
             "clean": not (self.source_changes or self.local_changes or self.problems),
-            "artifacts": {key: status._asdict() for key, status in self.artifacts.items()},
+            "artifacts": {key: status.to_dict() for key, status in self.artifacts.items()},
             "changes": [change._asdict() for change in self.changes],
             "problems": self.problems,
         }
@@ -67,14 +81,16 @@ class Sides:
     """A rootdir and its confdir."""
 
     def __init__(self, rootdir: Path) -> None:
-        self.rootdir, self.provenance = rootdir, read_provenance(rootdir)
+        self.rootdir = rootdir
+        self.provenance = read_provenance(rootdir)
         self.confdir = source_confdir(rootdir, self.provenance)
         self.recorded: dict[str, str] = self.provenance["artifacts"]
         self.local = local_artifacts(rootdir, self.recorded)
         self.hasher = hasher_of(rootdir)
         # A kind that is not on this shell's MILK_PIPES_KINDS is taken from where it was, or as pinned.
-        folders = os.path.dirname(self.provenance.get("kind_file", "")), rootdir_part(rootdir, "kind")
-        self.kind_folders = list(filter(None, folders))
+        former = os.path.dirname(self.provenance.get("kind_file", ""))
+        pinned = rootdir_part(rootdir, "kind")
+        self.kind_folders = [former, pinned] if former else [pinned]
 
     def resolve_source(self, overrides: Mapping[str, Any]) -> Config:
         return confresolve(self.confdir, overrides, kind_folders=self.kind_folders)
@@ -94,33 +110,42 @@ class Sides:
         found = {}
         for key in sorted({*sources, *self.local, *self.recorded}):
             recorded = self.recorded.get(key)
-            source = STALE if key in stale else _status(recorded, self.hash_of(sources, key))
+            source = Status.STALE if key in stale else _status(recorded, self.hash_of(sources, key))
             local = _status(recorded, self.hash_of(self.local, key))
-            if (
-                source == local == UNCHANGED
-                and recorded
-                and _runnable(sources[key]) > _runnable(self.local[key])
-            ):
-                source = MODIFIED
+            is_same_content = source == Status.UNCHANGED and local == Status.UNCHANGED
+            if recorded and is_same_content and _became_runnable(sources[key], self.local[key]):
+                source = Status.MODIFIED
             found[key] = ArtifactDrift(source, local)
         return found
 
 
+def _became_runnable(source: Path, copy: Path) -> bool:
+    return _runnable(source) and not _runnable(copy)
+
+
 def _runnable(path: Path) -> bool:
-    return bool(path.stat().st_mode & 0o100)
+    return bool(path.stat().st_mode & stat.S_IXUSR)
 
 
-def _status(recorded: str | None, now: str | None) -> str:
-    return UNCHANGED if now == recorded else ADDED if not recorded else REMOVED if not now else MODIFIED
+def _status(recorded: str | None, now: str | None) -> Status:
+    if now == recorded:
+        return Status.UNCHANGED
+    if not recorded:
+        return Status.ADDED
+    if not now:
+        return Status.REMOVED
+    return Status.MODIFIED
 
 
 def key_changes(old: Config, new: Config) -> list[KeyChange]:
-    before, after = old.values(), new.values()
-    return [
-        KeyChange(key, before.get(key), after.get(key), bool(_STRUCTURAL.match(key)))
-        for key in {**before, **after}
-        if _differ(before.get(key), after.get(key))
-    ]
+    before = old.values()
+    after = new.values()
+    changes = []
+    for key in before | after:
+        if _differ(before.get(key), after.get(key)):
+            structural = bool(_STRUCTURAL.match(key))
+            changes.append(KeyChange(key, before.get(key), after.get(key), structural))
+    return changes
 
 
 def _differ(one: Any, other: Any) -> bool:
@@ -134,7 +159,9 @@ def _differ(one: Any, other: Any) -> bool:
 def drift(rootdir: StrPath) -> Drift:
     """Compare a rootdir, and its confdir as it is now, with what was copied. Changes nothing."""
     sides = Sides(as_rootdir(rootdir))
-    new, changes, problems = None, [], []
+    new = None
+    changes = []
+    problems = []
     try:
         new = sides.resolve_source(sides.provenance["overrides"])
         sources, stale = sides.sources(new)
@@ -144,8 +171,8 @@ def drift(rootdir: StrPath) -> Drift:
         stale = {key for key in sides.recorded if not key.startswith("conf/")}
     statuses = sides.statuses(sources, stale)
     if not new:  # nothing can be told of their sources
-        statuses |= {key: statuses[key]._replace(source=UNCHANGED) for key in stale}
-    if any(status != (UNCHANGED, UNCHANGED) for status in statuses.values()):
+        statuses |= {key: statuses[key]._replace(source=Status.UNCHANGED) for key in stale}
+    if any(status != (Status.UNCHANGED, Status.UNCHANGED) for status in statuses.values()):
         try:
             old = confresolve(sides.rootdir)
             changes = key_changes(old, new) if new else []

@@ -15,16 +15,22 @@ from milk_pipes.system.listener import QUIET, Listener
 def export(rootdir: StrPath, parent: StrPath, *, listener: Listener = QUIET) -> Path:
     """Write a confdir in `parent`: the rootdir's configuration as one file, its scripts, its products."""
     source = as_rootdir(rootdir)
-    config, conf = confresolve(source), conf_folder(source)
+    config = confresolve(source)
+    conf = conf_folder(source)
     target = Path(parent, f"{config.long_name}-conf")
     with files.new_folder(target, "export into another folder") as folder:
         merged = {CONF_FILE, *map(os.path.normpath, config.includes)}
         copy_conf(conf, [name for name in conf_files(conf) if name not in merged], folder)
         files.write_atomic(folder / CONF_FILE, config.to_toml())
-        held = local_artifacts(source, read_provenance(source)["artifacts"]).items()
-        products = {
-            f"data/{path.name}": path for key, path in held if key.startswith("initdata/") and path.exists()
-        }
-        copy_artifacts(products, folder, listener)
+        copy_artifacts(_products_of(source), folder, listener)
         Hooks(folder, config).accept_products()
     return target
+
+
+def _products_of(rootdir: Path) -> dict[str, Path]:
+    """A rootdir's products, by the path that each has in a confdir."""
+    products = {}
+    for key, path in local_artifacts(rootdir, read_provenance(rootdir)["artifacts"]).items():
+        if key.startswith("initdata/") and path.exists():
+            products[f"data/{path.name}"] = path
+    return products

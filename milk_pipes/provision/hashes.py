@@ -11,10 +11,20 @@ from milk_config import MilkPipesError
 
 _SMALL = 16 * 2**10  # hashed about as fast as it is looked up
 _TICK_NS = 12_000_000  # file times move in kernel ticks, which last up to 10 ms
+_COARSE_TICK_NS = 2 * 10**9  # on a file system that keeps only whole seconds
 
 
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
+
+
+def _let_its_tick_pass(status: os.stat_result) -> None:
+    """A write in the same tick as a file's last would leave its stamp as it is."""
+    has_whole_seconds = status.st_ctime_ns % 10**9 == 0
+    tick = _COARSE_TICK_NS if has_whole_seconds else _TICK_NS
+    left = status.st_ctime_ns + tick - time.time_ns()
+    if left > 0:
+        time.sleep(min(left, tick) / 1e9)
 
 
 def members(folder: Path) -> list[Path]:
@@ -55,9 +65,7 @@ class Hasher:
             return hashlib.sha256(path.read_bytes()).hexdigest()
         stamp = _stamp(status)
         if stamp not in self.known:
-            # A write in the same tick as the last would leave the stamp as it is, so let that tick pass.
-            tick = _TICK_NS if status.st_ctime_ns % 10**9 else 2 * 10**9
-            time.sleep(min(tick, max(0, status.st_ctime_ns + tick - time.time_ns())) / 1e9)
+            _let_its_tick_pass(status)
             with path.open("rb") as file:
                 self.known[stamp] = hashlib.file_digest(file, "sha256").hexdigest()
         self.used[stamp] = self.known[stamp]

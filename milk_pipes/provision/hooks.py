@@ -21,19 +21,19 @@ from milk_pipes.system import files
 from milk_pipes.system.listener import QUIET, Action, Listener
 from milk_pipes.system.locks import locked
 
-_REFETCH = "asked for by --refetch"
-
 
 class Hooks:
     """The hooks of one confdir."""
 
     def __init__(self, confdir: Path, config: Config) -> None:
-        self.confdir, self.data, self.hooks = confdir, confdir / "data", config.hooks
+        self.confdir = confdir
+        self.data = confdir / "data"
+        self.hooks = config.hooks
         self.hashes: dict[str, str] = {}  # by stamp, from the tags
         self._tags = {hook.id: self._read_tag(hook) for hook in self.hooks}
-        self._scripts = (
-            [name for name in conf_files(confdir) if name.startswith("scripts/")] if self.hooks else []
-        )
+        self._scripts: list[str] = []
+        if self.hooks:
+            self._scripts = [name for name in conf_files(confdir) if name.startswith("scripts/")]
 
     def _tag_path(self, hook: Hook) -> Path:
         return self.data / f"{hook.product}.tag"
@@ -51,13 +51,21 @@ class Hooks:
         command = " ".join(hook.command or ())
         named = [name for name in self._scripts if re.search(rf"{re.escape(name)}(?![\w.-])", command)]
         products = {other.product for other in self.hooks}
-        return {
-            name: (self.data if name in products else self.confdir) / os.path.expanduser(name)
-            for name in (*named, *hook.inputs)
-        }
+        paths = {}
+        for name in (*named, *hook.inputs):
+            folder = self.data if name in products else self.confdir
+            paths[name] = folder / os.path.expanduser(name)
+        return paths
 
-    def _why(self, hook: Hook, hasher: Hasher) -> str:
-        tag, content = self._tags[hook.id], hasher.of(self.data / hook.product)
+    def _input_hashes(self, hook: Hook, hasher: Hasher) -> dict[str, str | None]:
+        return {name: hasher.of(path) for name, path in self.inputs(hook).items()}
+
+    def _why(self, hook: Hook, hasher: Hasher, refetch: Collection[str]) -> str:
+        """Why a hook is pending; empty if it is not."""
+        if hook.id in refetch:
+            return "asked for by --refetch"
+        tag = self._tags[hook.id]
+        content = hasher.of(self.data / hook.product)
         if content is None:
             return f"its product {hook.product} is missing"
         if not tag:
@@ -66,29 +74,32 @@ class Hooks:
             return "its declaration changed"
         if tag["content_hash"] != content:
             return f"the content of {hook.product} changed"
-        changed = (
-            name for name, path in self.inputs(hook).items() if hasher.of(path) != tag["inputs"].get(name)
-        )
-        return next((f"its input {name} changed" for name in changed), "")
+        for name, path in self.inputs(hook).items():
+            if hasher.of(path) != tag["inputs"].get(name):
+                return f"its input {name} changed"
+        return ""
 
     def pending(self, refetch: Collection[str] = ()) -> dict[str, str]:
         """Why each pending hook is so, by id. Nothing is run, so one that follows another counts too."""
         found: dict[str, str] = {}
         for hook in self.hooks:
-            read = self.inputs(hook).values()
-            waits = (
-                f"it reads {h.product}" for h in self.hooks if h.id in found and self.data / h.product in read
-            )
-            why = _REFETCH if hook.id in refetch else self._why(hook, Hasher(self.hashes)) or next(waits, "")
+            why = self._why(hook, Hasher(self.hashes), refetch) or self._why_it_follows(hook, found)
             if why:
                 found[hook.id] = why
         return found
 
+    def _why_it_follows(self, hook: Hook, pending: Collection[str]) -> str:
+        """A hook is pending too if it reads the product of one that is."""
+        read = self.inputs(hook).values()
+        for other in self.hooks:
+            if other.id in pending and self.data / other.product in read:
+                return f"it reads {other.product}"
+        return ""
+
     def obstacles(self) -> Iterator[tuple[KeyPath, str, bool]]:
         """What would stop a pending hook: its key, why, and whether that is certain."""
-        from shutil import which
-
-        pending, made = self.pending(), [self.data / hook.product for hook in self.hooks]
+        pending = self.pending()
+        made = [self.data / hook.product for hook in self.hooks]
         for index, hook in enumerate(self.hooks):
             if hook.id not in pending:
                 continue
@@ -97,37 +108,69 @@ class Hooks:
                     yield ("hooks", index, "inputs"), f"{name} does not exist", True
             if why := self._why_it_cannot_run(hook, made):
                 yield ("hooks", index, "command"), why, True
-            if hook.source and not (source := local_source(self.confdir, hook.source)).exists():
-                if not is_remote(hook.source):
-                    yield ("hooks", index, "source"), f"{source} does not exist", source not in made
-                else:
-                    lacking = "" if which("rsync") else ", and rsync is not installed"
-                    yield ("hooks", index, "source"), f"is on another machine{lacking}", bool(lacking)
+            if obstacle := self._source_obstacle(hook, made):
+                why, is_certain = obstacle
+                yield ("hooks", index, "source"), why, is_certain
+
+    def _source_obstacle(self, hook: Hook, yet_to_be_made: Collection[Path]) -> tuple[str, bool] | None:
+        """What may stop a fetch, and whether that is certain."""
+        if not hook.source:
+            return None
+        path = local_source(self.confdir, hook.source)
+        if path.exists():
+            return None
+        if not is_remote(hook.source):
+            return f"{path} does not exist", path not in yet_to_be_made
+        if _which("rsync"):
+            return "is on another machine", False
+        return "is on another machine, and rsync is not installed", True
 
     def _why_it_cannot_run(self, hook: Hook, yet_to_be_made: Collection[Path] = ()) -> str:
-        from shutil import which
-
         for place, word in enumerate(hook.command or ()):
-            path, is_python = Path(os.path.normpath(self.data / word)), word.endswith(".py")
-            if any(map(path.is_relative_to, yet_to_be_made)) or "\0" in word:
+            path = Path(os.path.normpath(self.data / word))
+            if any(path.is_relative_to(product) for product in yet_to_be_made) or "\0" in word:
                 continue
-            is_script = word.startswith("../scripts/") or (place == 0 and (is_python or "/" in word))
-            if is_script and not os.path.exists(path) and (place == 0 or not re.search(r"\s", word)):
-                hint = f"; did you mean ../{word}?" * os.path.exists(self.confdir / word)
-                return f"{word} does not exist, as seen from data/{hint}"
-            if place == 0 and not is_python:
-                if not (program := which(str(path) if is_script else word, path=hook.env.get("PATH"))):
-                    return f"{word} is not executable; chmod +x it" if is_script else f"{word} is not on PATH"
-                with suppress(PermissionError), open(program, "rb") as file:
-                    if re.match(rb"#![^\n]*\r", file.read(200)):
-                        return f"{word} has Windows line endings, which a shell cannot read; save it with LF"
+            if place == 0:
+                why = self._fault_of_program(word, path, hook.env.get("PATH"))
+            else:
+                why = self._fault_of_argument(word, path)
+            if why:
+                return why
         return ""
+
+    def _fault_of_program(self, word: str, path: Path, search_path: str | None) -> str:
+        is_python = word.endswith(".py")
+        is_script = is_python or "/" in word
+        if is_script and not os.path.exists(path):
+            return self._does_not_exist(word)
+        if is_python:
+            return ""
+        program = _which(str(path) if is_script else word, search_path)
+        if not program:
+            return f"{word} is not executable; chmod +x it" if is_script else f"{word} is not on PATH"
+        with suppress(PermissionError), open(program, "rb") as file:
+            if re.match(rb"#![^\n]*\r", file.read(200)):
+                return f"{word} has Windows line endings, which a shell cannot read; save it with LF"
+        return ""
+
+    def _fault_of_argument(self, word: str, path: Path) -> str:
+        # With a space in it, it may be a whole line for `sh -c`.
+        names_a_script = word.startswith("../scripts/") and not re.search(r"\s", word)
+        if names_a_script and not os.path.exists(path):
+            return self._does_not_exist(word)
+        return ""
+
+    def _does_not_exist(self, word: str) -> str:
+        why = f"{word} does not exist, as seen from data/"
+        if os.path.exists(self.confdir / word):
+            why += f"; did you mean ../{word}?"
+        return why
 
     def run_pending(self, refetch: Collection[str], lock: int, listener: Listener) -> list[Action]:
         done = []
         for hook in self.hooks:
             hasher = Hasher(self.hashes)
-            if why := _REFETCH if hook.id in refetch else self._why(hook, hasher):
+            if why := self._why(hook, hasher, refetch):
                 done.append(Action("run", hook.id, why))
                 listener.actions(done[-1:])
                 hasher.used.clear()
@@ -139,10 +182,10 @@ class Hooks:
         return done
 
     def _run(self, hook: Hook, hasher: Hasher, lock: int, listener: Listener) -> None:
-        from milk_pipes.provision.hookrun import making
+        from milk_pipes.provision.hookrun import making  # loads subprocess, and most calls run no hook
 
         # Hashed first, so that an edit made while the hook runs leaves it pending.
-        inputs = {name: hasher.of(path) for name, path in self.inputs(hook).items()}
+        inputs = self._input_hashes(hook, hasher)
         if missing := [name for name, digest in inputs.items() if digest is None]:
             raise MilkPipesError(f"hook {hook.id} cannot run: its input {missing[0]} is missing")
         if why := self._why_it_cannot_run(hook):
@@ -155,9 +198,7 @@ class Hooks:
         for hook in self.hooks:
             if (self.data / hook.product).exists():
                 hasher = Hasher()
-                self._write_tag(
-                    hook, hasher, {name: hasher.of(path) for name, path in self.inputs(hook).items()}
-                )
+                self._write_tag(hook, hasher, self._input_hashes(hook, hasher))
 
     def _write_tag(self, hook: Hook, hasher: Hasher, inputs: Mapping[str, str | None]) -> None:
         tag = {
@@ -173,6 +214,12 @@ class Hooks:
         files.write_toml(self._tag_path(hook), tag)
 
 
+def _which(program: str, search_path: str | None = None) -> str | None:
+    import shutil  # slow to load, and only a pending hook needs it
+
+    return shutil.which(program, path=search_path)
+
+
 def _declaration_digest(hook: Hook) -> str:
     env = dict(hook.env) if hook.command else {}  # what a fetch yields does not depend on it
     declared = {**hook._asdict(), "env": env, "secrets": dict(hook.secrets), "timeout": None}
@@ -186,7 +233,7 @@ def consolidated(
     """Run the pending hooks, then hold the confdir's lock, so that its products stay as they are."""
     with locked(confdir, str(confdir)) as lock:
         if (confdir / "data" / HOOK_SCRATCH).exists():
-            from milk_pipes.provision.hookrun import recover
+            from milk_pipes.provision.hookrun import recover  # loads subprocess, and is seldom needed
 
             recover(confdir / "data")
         yield Hooks(confdir, config).run_pending(refetch, lock, listener)

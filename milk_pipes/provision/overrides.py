@@ -19,7 +19,8 @@ def merged_overrides(
     kept = dict(recorded)
     for name in unset:
         (key,) = dotted_overrides(override_tree({name: 0}))
-        if not (under := [held for held in kept if f"{held}.".startswith(f"{key}.")]):
+        under = [held for held in kept if f"{held}.".startswith(f"{key}.")]
+        if not under:
             raise MilkPipesError(unknown("override", name, recorded))
         kept = {held: value for held, value in kept.items() if held not in under}
     return dotted_overrides(override_tree(kept, added))
@@ -42,7 +43,8 @@ def review_overrides(sides: Sides, overrides: Collection[str], listener: Listene
                 f"the confdir no longer has the unit {path[1]}, and the rootdir overrides it; "
                 f"add --unset {join_key(path[:2])} to drop those overrides"
             )
-        if (now := find(after, path)) is not MISSING and repr(now) != repr(find(before, path)):
+        now = find(after, path)
+        if now is not MISSING and repr(now) != repr(find(before, path)):
             listener.warning(
                 f"the edit of {key} has no effect, since the rootdir overrides it; "
                 f"`milk-pipes apply --unset {key}` drops the override"

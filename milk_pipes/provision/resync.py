@@ -13,7 +13,7 @@ from milk_config import Config, ConfigError, MilkPipesError, confresolve
 from milk_config.errors import unknown
 from milk_config.layout import INCOMING, PROVENANCE, rootdir_part
 from milk_config.schema import IDENTITY_KEYS
-from milk_pipes.provision.drift import UNCHANGED, ArtifactDrift, KeyChange, Sides, key_changes
+from milk_pipes.provision.drift import ArtifactDrift, KeyChange, Sides, Status, key_changes
 from milk_pipes.provision.hooks import consolidated
 from milk_pipes.provision.overrides import merged_overrides, review_overrides
 from milk_pipes.provision.rootdir import REMOVED, Artifacts, copy_artifacts, origin_record, save_stamps
@@ -38,11 +38,14 @@ def finish(rootdir: Path) -> None:
         files.discard(rootdir / "initdata" / name)
     products = [f"initdata/{name}" for name in os.listdir(incoming / "initdata")]
     for part in (*_PARTS, *products, PROVENANCE):
-        if (incoming / part).exists():
-            if (rootdir / part).is_dir() or (incoming / part).is_dir():
-                with suppress(FileNotFoundError):
-                    (rootdir / part).rename(tempfile.mkdtemp(dir=incoming) + "/replaced")
-            (incoming / part).replace(rootdir / part)
+        new = incoming / part
+        old = rootdir / part
+        if not new.exists():
+            continue
+        if old.is_dir() or new.is_dir():  # a rename replaces only a file with a file
+            with suppress(FileNotFoundError):
+                old.rename(tempfile.mkdtemp(dir=incoming) + "/replaced")
+        new.replace(old)
     files.discard(incoming)
 
 
@@ -50,7 +53,10 @@ class Stage:
     """The rootdir as a resync would leave it. `folder` resolves and reads as one."""
 
     def __init__(self, sides: Sides, source: Config, folder: Path, listener: Listener) -> None:
-        self.folder, self._sides, self._source, self._listener = folder, sides, source, listener
+        self.folder = folder
+        self._sides = sides
+        self._source = source
+        self._listener = listener
         self._taken: Artifacts = {}
         self._dropped: list[str] = []
         self._edits: list[str] = []  # hand edits that are to be overwritten
@@ -61,20 +67,23 @@ class Stage:
         sources, _ = sides.sources(self._source)
         statuses = sides.statuses(sources, set())
         chosen = [_artifact_key(name, statuses) for name in only] or list(statuses)
-        hashes, conflicts = dict(sides.recorded), list[str]()
+        hashes = dict(sides.recorded)
+        conflicts = []
         for key in chosen:
-            status, new = statuses[key], sides.hash_of(sources, key)
-            edited = status.local != UNCHANGED and sides.hash_of(sides.local, key) not in (new, None)
-            if status.source == UNCHANGED and (
-                status.local == UNCHANGED or not new or (edited and not overwrite_local)
-            ):
+            status = statuses[key]
+            new = sides.hash_of(sources, key)
+            edited = status.local != Status.UNCHANGED and sides.hash_of(sides.local, key) not in (new, None)
+            if _stays(status, has_source=bool(new), keeps_edit=edited and not overwrite_local):
                 if edited:
                     self._listener.warning(f"{key} was {status.local} by hand in the rootdir, and stays so")
                 continue
-            if edited:
-                (self._edits if overwrite_local else conflicts).append(key)
+            if edited and overwrite_local:
+                self._edits.append(key)
+            elif edited:
+                conflicts.append(key)
             if new:
-                self._taken[key], hashes[key] = sources[key], new
+                self._taken[key] = sources[key]
+                hashes[key] = new
             else:
                 self._dropped.append(key)
                 del hashes[key]
@@ -87,11 +96,23 @@ class Stage:
         self._provenance["artifacts"] = hashes
 
     def build(self, overrides: Mapping[str, Any], old: Config | None) -> None:
-        rootdir = self._sides.rootdir
+        self._copy_parts()
+        self._lay_changes()
+        self._provenance["overrides"] = dict(overrides)
+        files.write_toml(self.folder / PROVENANCE, self._provenance)
+        save_stamps(self.folder, self._sides.hasher)
+        self.config = confresolve(self.folder)
+        self.changes = key_changes(old, self.config) if old else []
+
+    def _copy_parts(self) -> None:
+        litter = shutil.ignore_patterns("__pycache__")
         for part in _PARTS:
-            if os.path.isdir(held := rootdir_part(rootdir, part)):
-                litter = shutil.ignore_patterns("__pycache__")
+            held = rootdir_part(self._sides.rootdir, part)
+            if os.path.isdir(held):
                 shutil.copytree(held, self.folder / part, ignore=litter, ignore_dangling_symlinks=True)
+
+    def _lay_changes(self) -> None:
+        """Products are only linked to: `commit` copies those that are taken."""
         (self.folder / "initdata").mkdir()
         for key in (*self._dropped, *self._taken):
             files.remove(self.folder / key)
@@ -100,47 +121,57 @@ class Stage:
                 (self.folder / key).symlink_to(path)
             elif key in self._taken:
                 files.copy(path, self.folder / key)
-        self._provenance["overrides"] = dict(overrides)
-        files.write_toml(self.folder / PROVENANCE, self._provenance)
-        save_stamps(self.folder, self._sides.hasher)
-        self.config = confresolve(self.folder)
-        self.changes = key_changes(old, self.config) if old else []
 
     @property
     def actions(self) -> list[Action]:
-        old, new = self._sides.provenance["overrides"], self._provenance["overrides"]
-        return [
-            *(Action("copy", key) for key in self._taken),
-            *(Action("remove", key) for key in self._dropped),
-            *(Action("override", key) for key in new if repr(old.get(key)) != repr(new[key])),
-            *(Action("unset", key) for key in old if key not in new),
-        ]
+        old = self._sides.provenance["overrides"]
+        new = self._provenance["overrides"]
+        actions = [Action("copy", key) for key in self._taken]
+        actions += [Action("remove", key) for key in self._dropped]
+        actions += [Action("override", key) for key in new if repr(old.get(key)) != repr(new[key])]
+        actions += [Action("unset", key) for key in old if key not in new]
+        return actions
 
     def commit(self) -> None:
-        sides, rootdir = self._sides, self._sides.rootdir
         if not self.actions:
             return
+        rootdir = self._sides.rootdir
+        hasher = self._sides.hasher
         if self._edits:
-            backup = Path(tempfile.mkdtemp(prefix=time.strftime("overwritten-%Y%m%d-%H%M%S-"), dir=rootdir))
-            copy_artifacts({key: sides.local[key] for key in self._edits}, backup, self._listener)
-            self._listener.warning(f"the hand edits that were overwritten are kept in {backup}")
+            self._back_up_edits()
+        products = {key: path for key, path in self._taken.items() if key.startswith("initdata/")}
         with files.new_folder(rootdir / INCOMING, "run resync again") as incoming:
-            parts = {part: self.folder / part for part in _PARTS if (self.folder / part).is_dir()}
-            products = {key: path for key, path in self._taken.items() if key.startswith("initdata/")}
-            copy_artifacts(parts | products, incoming, self._listener)
-            for name in ("initdata", REMOVED):
-                (incoming / name).mkdir(exist_ok=True)
-            for key in self._dropped:
-                if key.startswith("initdata/"):
-                    (incoming / REMOVED / key.partition("/")[2]).touch()
-            kept = {key: value for key, value in self._provenance.items() if not key.startswith("git_")}
-            files.write_toml(
-                incoming / PROVENANCE, kept | origin_record(sides.confdir, rootdir, self._source)
-            )
+            self._fill(incoming, products)
         finish(rootdir)
         for key in products:
-            sides.hasher.of(rootdir / key)
-        save_stamps(rootdir, sides.hasher)
+            hasher.of(rootdir / key)
+        save_stamps(rootdir, hasher)
+
+    def _back_up_edits(self) -> None:
+        prefix = time.strftime("overwritten-%Y%m%d-%H%M%S-")
+        backup = Path(tempfile.mkdtemp(prefix=prefix, dir=self._sides.rootdir))
+        copy_artifacts({key: self._sides.local[key] for key in self._edits}, backup, self._listener)
+        self._listener.warning(f"the hand edits that were overwritten are kept in {backup}")
+
+    def _fill(self, incoming: Path, products: Artifacts) -> None:
+        """Put in `incoming` all that `finish` is to move into place."""
+        parts = {part: self.folder / part for part in _PARTS if (self.folder / part).is_dir()}
+        copy_artifacts(parts | products, incoming, self._listener)
+        for name in ("initdata", REMOVED):
+            (incoming / name).mkdir(exist_ok=True)
+        for key in self._dropped:
+            if key.startswith("initdata/"):
+                (incoming / REMOVED / key.removeprefix("initdata/")).touch()
+        kept = {key: value for key, value in self._provenance.items() if not key.startswith("git_")}
+        origin = origin_record(self._sides.confdir, self._sides.rootdir, self._source)
+        files.write_toml(incoming / PROVENANCE, kept | origin)
+
+
+def _stays(status: ArtifactDrift, *, has_source: bool, keeps_edit: bool) -> bool:
+    """Whether a resync leaves an artifact as the rootdir has it."""
+    if status.source != Status.UNCHANGED:
+        return False
+    return status.local == Status.UNCHANGED or not has_source or keeps_edit
 
 
 def _artifact_key(name: str, statuses: Mapping[str, ArtifactDrift]) -> str:
@@ -148,6 +179,17 @@ def _artifact_key(name: str, statuses: Mapping[str, ArtifactDrift]) -> str:
         if key in statuses:
             return key
     raise MilkPipesError(unknown("artifact", name, statuses))
+
+
+def _refuse_new_identity(provenance: Mapping[str, Any], source: Config) -> None:
+    for key in sorted(IDENTITY_KEYS & provenance.keys()):
+        was = provenance[key]
+        now = getattr(source, key)
+        if was != now:
+            raise MilkPipesError(
+                f"{key} changed from {was!r} to {now!r}. A change of identity is a new pipeline: "
+                "tear this one down, and `milk-pipeinit init` another"
+            )
 
 
 @contextmanager
@@ -167,12 +209,7 @@ def staged(
     old = None
     with suppress(ConfigError):  # a broken hand edit may be what the resync is to mend
         old = confresolve(rootdir)
-    for key in sorted(IDENTITY_KEYS & sides.provenance.keys()):
-        if (was := sides.provenance[key]) != (now := getattr(source, key)):
-            raise MilkPipesError(
-                f"{key} changed from {was!r} to {now!r}. A change of identity is a new pipeline: "
-                "tear this one down, and `milk-pipeinit init` another"
-            )
+    _refuse_new_identity(sides.provenance, source)
     with consolidated(sides.confdir, source, listener), tempfile.TemporaryDirectory() as folder:
         stage = Stage(sides, source, Path(folder), listener)
         stage.choose(artifacts, overwrite_local)

@@ -33,12 +33,15 @@ Artifacts = dict[str, Path]  # by path in the rootdir: conf/<file>, kind/<file> 
 
 
 def as_rootdir(path: StrPath) -> Path:
-    if not is_rootdir(path):
-        why = "is a confdir" if is_confdir(path) else "has no provenance.toml"
-        raise MilkPipesError(
-            f"expected a rootdir, and {path} {why if os.path.exists(path) else 'was not found'}"
-        )
-    return Path(path).resolve()
+    if is_rootdir(path):
+        return Path(path).resolve()
+    if is_confdir(path):
+        why = "is a confdir"
+    elif os.path.exists(path):
+        why = "has no provenance.toml"
+    else:
+        why = "was not found"
+    raise MilkPipesError(f"expected a rootdir, and {path} {why}")
 
 
 def conf_folder(directory: Path) -> Path:
@@ -55,34 +58,54 @@ def data_path(directory: Path, source: str) -> Path:
 
 
 def _names_in(folder: Path) -> list[str]:
-    return sorted(name for name in os.listdir(folder) if not is_litter(name)) if folder.is_dir() else []
+    if not folder.is_dir():
+        return []
+    return sorted(name for name in os.listdir(folder) if not is_litter(name))
 
 
 def source_artifacts(confdir: Path, config: Config) -> Artifacts:
-    """What a rootdir takes from a confdir. Of former products, only those that a stream still loads."""
+    """What a rootdir takes from a confdir."""
+    artifacts = {f"conf/{name}": confdir / name for name in conf_files(confdir)}
+    if config.kind_file:
+        artifacts[f"kind/{config.kind}.toml"] = Path(config.kind_file)
+    for name in _source_products(confdir, config):
+        artifacts[f"initdata/{name}"] = confdir / "data" / name
+    return artifacts
+
+
+def _source_products(confdir: Path, config: Config) -> list[str]:
+    """The hooks' products, and files put in data/ by hand. Of former products, those that a stream loads."""
+    sources = [stream.source for stream in config.created_streams().values() if stream.source]
+    loaded = {os.path.normpath(source).partition("/")[0] for source in sources}
+    products = [hook.product for hook in config.hooks]
     held = _names_in(confdir / "data")
-    loaded = {
-        os.path.normpath(s.source).partition("/")[0] for s in config.created_streams().values() if s.source
-    }
-    by_hand = [n for n in held if n in loaded or (not n.endswith(".tag") and f"{n}.tag" not in held)]
-    products = [*(hook.product for hook in config.hooks), *(name for name in by_hand if name != HOOK_SCRATCH)]
-    return {
-        **{f"conf/{name}": confdir / name for name in conf_files(confdir)},
-        **({f"kind/{config.kind}.toml": Path(config.kind_file)} if config.kind_file else {}),
-        **{f"initdata/{name}": confdir / "data" / name for name in products},
-    }
+    for name in held:
+        is_by_hand = not name.endswith(".tag") and f"{name}.tag" not in held
+        if name != HOOK_SCRATCH and (is_by_hand or name in loaded):
+            products.append(name)
+    return products
 
 
 def local_artifacts(rootdir: Path, recorded: Mapping[str, str]) -> Artifacts:
-    conf, kind, incoming = conf_folder(rootdir), Path(rootdir_part(rootdir, "kind")), rootdir / INCOMING
+    artifacts: Artifacts = {}
+    conf = conf_folder(rootdir)
+    if conf.is_dir():
+        for name in conf_files(conf):
+            artifacts[f"conf/{name}"] = conf / name
+    kind = Path(rootdir_part(rootdir, "kind"))
+    for name in _names_in(kind):
+        artifacts[f"kind/{name}"] = kind / name
+    for name in _local_products(rootdir, recorded):
+        artifacts[f"initdata/{name}"] = data_path(rootdir, name)
+    return artifacts
+
+
+def _local_products(rootdir: Path, recorded: Mapping[str, str]) -> list[str]:
+    incoming = rootdir / INCOMING
     products = {*_names_in(rootdir / "initdata"), *_names_in(incoming / "initdata")}
-    products |= {key.partition("/")[2] for key in recorded if key.startswith("initdata/")}
+    products |= {key.removeprefix("initdata/") for key in recorded if key.startswith("initdata/")}
     products -= set(_names_in(incoming / REMOVED))
-    return {
-        **{f"conf/{name}": conf / name for name in (conf_files(conf) if conf.is_dir() else ())},
-        **{f"kind/{name}": kind / name for name in _names_in(kind)},
-        **{f"initdata/{name}": data_path(rootdir, name) for name in sorted(products)},
-    }
+    return sorted(products)
 
 
 def hasher_of(directory: Path) -> Hasher:
@@ -117,17 +140,27 @@ def origin_record(confdir: Path, rootdir: Path, config: Config) -> dict[str, Any
     }
     if config.kind_file and not Path(config.kind_file).is_relative_to(rootdir):
         record["kind_file"] = config.kind_file
-    if any((folder / ".git").exists() for folder in (confdir, *confdir.parents)):
-        import subprocess
+    return record | _git_record(confdir)
 
-        git = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", "."]
-        ignored = [f":(exclude){pattern}" for pattern in ("data", "*-rootdir*", "*__pycache__*")]
-        with suppress(OSError):
-            lines = subprocess.run([*git, *ignored], cwd=confdir, capture_output=True).stdout.splitlines()
-            if lines and not lines[0].endswith(b"(initial)"):
-                record["git_commit"] = lines[0].split()[-1].decode()
-                record["git_dirty"] = any(not line.startswith(b"#") for line in lines)
-    return record
+
+def _git_record(confdir: Path) -> dict[str, Any]:
+    """The commit that a confdir is at, and whether it differs from it. Empty if git cannot tell."""
+    if not any((folder / ".git").exists() for folder in (confdir, *confdir.parents)):
+        return {}
+    import subprocess  # slow to load, and commands that only read a rootdir do without it
+
+    git = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", "."]
+    ignored = [f":(exclude){pattern}" for pattern in ("data", "*-rootdir*", "*__pycache__*")]
+    try:
+        lines = subprocess.run([*git, *ignored], cwd=confdir, capture_output=True).stdout.splitlines()
+    except OSError:
+        return {}
+    if not lines or lines[0].endswith(b"(initial)"):
+        return {}
+    return {
+        "git_commit": lines[0].split()[-1].decode(),
+        "git_dirty": any(not line.startswith(b"#") for line in lines),
+    }
 
 
 def copy_artifacts(artifacts: Artifacts, folder: Path, listener: Listener) -> None:
@@ -150,10 +183,12 @@ def init(
     """Consolidate a confdir and build its rootdir in `parent`, by default beside it. Returns the rootdir."""
     source = as_confdir(confdir)
     config = confresolve(source, overrides)
-    rootdir = (Path(parent).resolve() if parent else source.parent) / f"{config.name}-rootdir"
+    place = Path(parent).resolve() if parent else source.parent
+    rootdir = place / f"{config.name}-rootdir"
     advice = "`milk-pipeinit resync` brings changes into it, and `milk-pipes nuke` deletes it"
     with files.new_folder(rootdir, advice) as folder, consolidated(source, config, listener):
-        artifacts, hasher = source_artifacts(source, config), Hasher()
+        artifacts = source_artifacts(source, config)
+        hasher = Hasher()
         copy_artifacts(artifacts, folder, listener)
         for name in ("initdata", "work", "logs", "snapshots"):
             (folder / name).mkdir(exist_ok=True)
