@@ -18,7 +18,8 @@ ON_BOTH_ENGINES = ("deploying", "operating", "hopping")
 
 def run(group, engine, scale):
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory(dir="/dev/shm") as shm:
-        env = {name: value for name, value in os.environ.items() if name != "TMUX"} | {
+        env = {name: value for name, value in os.environ.items() if name != "TMUX"}
+        env |= {
             "MILK_PIPES_ENGINE": engine,
             "MILK_SHM_DIR": shm,
             "MILK_PROC_DIR": shm,
@@ -44,9 +45,11 @@ def main():
     has_milk = find_spec("pyMilk") and shutil.which("milk-fpsexec-mem-streamdelay")
     host = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores, Python {platform.python_version()}"
     print(f"{host}, {'with' if has_milk else 'without'} milk\n\n{HEADING}", flush=True)
+    scales = [1] if options.usual else [1, 10]
     for group in options.groups or GROUPS:
-        for engine in ["embedded", "milk"] if has_milk and group in ON_BOTH_ENGINES else ["embedded"]:
-            for scale in [1] if options.usual else [1, 10]:
+        engines = ["embedded", "milk"] if has_milk and group in ON_BOTH_ENGINES else ["embedded"]
+        for engine in engines:
+            for scale in scales:
                 run(group, engine, scale)
 
 

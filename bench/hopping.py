@@ -38,7 +38,8 @@ def hop(pipeline):
     with pipeline.stream("ping") as ping:
         ping.post()
         time.sleep(0.1)
-        began, first = time.perf_counter(), ping.count
+        began = time.perf_counter()
+        first = ping.count
         time.sleep(0.5)
         return (time.perf_counter() - began) / (ping.count - first) / 2
 
@@ -54,21 +55,35 @@ def pymilk_hop(pipeline):
         return hop(pipeline)
 
 
-def rows(scale):
-    # On two cores a unit may get its answer before it has gone to sleep, which would hide half a hop.
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    shape, text = [32 * scale, 32], '[defaults]\nexec = "scripts/copy_unit.py"\n'
+def ring(shape):
+    """A confdir of two units, each of which copies to the other."""
+    text = '[defaults]\nexec = "scripts/copy_unit.py"\n'
     for source, result in (["ping", "pong"], ["pong", "ping"]):
         text += f'[streams.{source}]\nshape = {shape}\ndtype = "float32"\n'
         text += f'[compute_units.{source}.fps]\nsource = "{source}"\nresult = "{result}"\n'
-    (confdir(text) / "scripts").mkdir()
-    (confdir(text) / "scripts/copy_unit.py").write_text(UNIT)
-    pipeline, ours, theirs = Pipeline.up_from("b-conf"), [], []
+    folder = confdir(text)
+    (folder / "scripts").mkdir()
+    (folder / "scripts/copy_unit.py").write_text(UNIT)
+    return folder
+
+
+def rows(scale):
+    # On two cores a unit may get its answer before it has gone to sleep, which would hide half a hop.
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    height = 32 * scale
+    pipeline = Pipeline.up_from(ring([height, 32]))
+    ours = []
+    theirs = []
     for _ in range(5):
         pipeline.runstart()
         ours.append(hop(pipeline))
         pipeline.runstop()
-        theirs += [pymilk_hop(pipeline)] if find_spec("pyMilk") else []
-    peer = ("a pyMilk loop", Result(statistics.median(theirs))) if theirs else ()
-    row(f"one hop, {shape[0]}x32 float32, {ENGINE}", Result(statistics.median(ours)), *peer, within=1)
+        if find_spec("pyMilk"):
+            theirs.append(pymilk_hop(pipeline))
+    job = f"one hop, {height}x32 float32, {ENGINE}"
+    median = Result(statistics.median(ours))
+    if theirs:
+        row(job, median, "a pyMilk loop", Result(statistics.median(theirs)), within=1)
+    else:
+        row(job, median)
     pipeline.teardown()

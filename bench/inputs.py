@@ -7,7 +7,8 @@ IDENTITY = 'long_name = "b"\nname = "b"\nloop_number = 1\nteardown_kill_tmux = t
 
 
 def confdir(text):
-    (folder := Path("b-conf")).mkdir(exist_ok=True)
+    folder = Path("b-conf")
+    folder.mkdir(exist_ok=True)
     (folder / "conf.toml").write_text(IDENTITY + text)
     return folder
 
@@ -38,9 +39,11 @@ fps.naive_mode = true
 fps.procinfo = { enabled = true, loopcntMax = -1, triggermode = 3, triggersname = "{.fps.in_name}" }
 """
     for unit in range(count):
-        source = f"out{unit - 1}" if unit % 3 else f"in{unit}"
-        text += f'[streams.{source}]\nshape = [16, 12]\ndtype = "float32"\n' * (unit % 3 == 0)
-        text += (
-            f'[compute_units.u{unit}.fps]\nin_name = "{source}"\nout_name = "out{unit}"\ndelaysec = 0.001\n'
-        )
+        if unit % 3 == 0:
+            source = f"in{unit}"
+            text += f'[streams.{source}]\nshape = [16, 12]\ndtype = "float32"\n'
+        else:
+            source = f"out{unit - 1}"
+        text += f"[compute_units.u{unit}.fps]\n"
+        text += f'in_name = "{source}"\nout_name = "out{unit}"\ndelaysec = 0.001\n'
     return confdir(text)

@@ -46,7 +46,8 @@ def _peak(work):
 def race(runs, *jobs):
     """For each job, the median of `runs`, after one run to warm up and one to take its peak memory."""
     jobs = [job if isinstance(job, Job) else Job(job) for job in jobs]
-    times, peaks = [[] for _ in jobs], []
+    times = [[] for _ in jobs]
+    peaks = []
     for turn in range(runs + 2):
         for (work, before), seconds in zip(jobs, times, strict=True):
             before()
@@ -54,23 +55,48 @@ def race(runs, *jobs):
             if turn == 1:
                 peaks.append(_peak(work))
                 continue
-            work() if callable(work) else run(*work)
+            if callable(work):
+                work()
+            else:
+                run(*work)
             seconds.append(time.perf_counter() - began)
     return [Result(statistics.median(seconds[1:]), peak) for seconds, peak in zip(times, peaks, strict=True)]
 
 
-def _cells(result):
-    ms = result.seconds * 1e3
-    time_text = f"{ms * 1e3:.1f} µs" if ms < 0.1 else f"{ms:.1f} ms" if ms < 20 else f"{ms:,.0f} ms"
-    return [time_text, "" if result.peak is None else f"{result.peak / 1e6:,.{int(result.peak < 1e7)}f} MB"]
+def _time_text(seconds):
+    ms = seconds * 1e3
+    if ms < 0.1:
+        return f"{ms * 1e3:.1f} µs"
+    return f"{ms:.1f} ms" if ms < 20 else f"{ms:,.0f} ms"
+
+
+def _peak_text(peak):
+    if peak is None:
+        return ""
+    megabytes = peak / 1e6
+    return f"{megabytes:,.1f} MB" if megabytes < 10 else f"{megabytes:,.0f} MB"
+
+
+def _goal_text(gain, faster, within):
+    if not (faster or within):
+        return ""
+    needed = faster or 1 / within
+    verdict = "met" if gain >= needed else "MISSED"
+    return f"{within or faster:g}x: {verdict}"
 
 
 def row(job, ours, peer="", theirs=None, *, faster=None, within=None):
     """The goal is to be `faster` times faster than the peer, or to take `within` times its time."""
-    cells = [job, *_cells(ours), peer, "", "", "", ""]
+    cells = [job, _time_text(ours.seconds), _peak_text(ours.peak), peer]
     if theirs:
         gain = theirs.seconds / ours.seconds
-        cells[4:7] = *_cells(theirs), f"{1 / gain:.2f}x its time" if within else f"{gain:.1f}x faster"
-        if faster or within:
-            cells[7] = f"{within or faster:g}x: {'met' if gain >= (faster or 1 / within) else 'MISSED'}"
+        ratio = f"{1 / gain:.2f}x its time" if within else f"{gain:.1f}x faster"
+        cells += [
+            _time_text(theirs.seconds),
+            _peak_text(theirs.peak),
+            ratio,
+            _goal_text(gain, faster, within),
+        ]
+    else:
+        cells += ["", "", "", ""]
     print(f"| {' | '.join(cells)} |", flush=True)

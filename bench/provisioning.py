@@ -10,23 +10,21 @@ from bench.measure import race, row, run
 def rows(scale):
     size = 500 * scale
     make = ["truncate", "-s", f"{size}MB", "big.bin"]
-    folder = confdir(
-        f'[[hooks]]\nid = "big"\ntype = "command"\ncommand = {json.dumps(make)}\nproduct = "big.bin"'
-    )
+    hook = f'id = "big"\ntype = "command"\ncommand = {json.dumps(make)}\nproduct = "big.bin"'
+    folder = confdir(f"[[hooks]]\n{hook}")
     run("milk-pipeinit", "init", folder)
     os.environ |= {"DVC_NO_ANALYTICS": "1", "DVC_SITE_CACHE_DIR": os.path.abspath("dvc-cache")}
     run("dvc", "init", "--no-scm")
     run("dvc", "config", "core.check_update", "false")
     run("dvc", "stage", "add", "-n", "big", "-o", "big.bin", " ".join(make))
     run("dvc", "repro")
-    results = {}
     for verb, path, peer in [("consolidate", folder, "repro"), ("drift", "b-rootdir", "status")]:
-        ours, theirs = results[verb] = race(11, ["milk-pipeinit", verb, path], ["dvc", peer])
+        ours, theirs = race(11, ["milk-pipeinit", verb, path], ["dvc", peer])
         row(f"`{verb}`, nothing to do, {size:,} MB", ours, f"`dvc {peer}`", theirs, faster=4)
 
+    # Late: what this process holds counts in its commands' peak memory.
     from milk_pipes import consolidate, drift
 
-    for verb, ours in zip(
-        results, race(11, lambda: consolidate(folder), lambda: drift("b-rootdir")), strict=True
-    ):
+    calls = {"consolidate": lambda: consolidate(folder), "drift": lambda: drift("b-rootdir")}
+    for verb, ours in zip(calls, race(11, *calls.values()), strict=True):
         row(f"`{verb}()`, nothing to do, {size:,} MB", ours)

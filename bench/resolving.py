@@ -12,63 +12,74 @@ hydra.main(config_path=".", config_name="hydra_units", version_base=None)(lambda
 """
 
 
+def our_reference(key):
+    return "{" + key + "}"
+
+
+def omegaconf_reference(key):
+    return "${" + key + "}"
+
+
+def dynaconf_reference(key):
+    return "{this." + key + "}"
+
+
 def write_yaml(count):
     lines = ["name: b", "loop_number: 1", "compute_units:"]
     for unit in range(count):
         lines += [f"  u{unit}:", "    exec: unit", "    fps:"]
-        lines += [f"      {k}: {v}" for k, v in parameters(unit, lambda key: f"${{{key}}}").items()]
+        lines += [f"      {key}: {value}" for key, value in parameters(unit, omegaconf_reference).items()]
     Path("hydra_units.yaml").write_text("\n".join(lines))
 
 
 def commands(count, goal):
-    folder = confdir(units_toml(count, lambda key: f"{{{key}}}"))
+    folder = confdir(units_toml(count, our_reference))
     write_yaml(count)
     Path("app.py").write_text(HYDRA_APP)
-    hydra = [
-        "env",
-        "OMEGACONF_MAX_YAML_EXPANDED_NODES=none",
-        sys.executable,
-        "app.py",
-        "--cfg",
-        "job",
-        "--resolve",
-    ]
+    no_limit = "OMEGACONF_MAX_YAML_EXPANDED_NODES=none"
+    hydra = ["env", no_limit, sys.executable, "app.py", "--cfg", "job", "--resolve"]
     ours, theirs = race(15 if count < 1000 else 3, ["milk-pipeinit", "resolve", folder], hydra)
     row(f"`resolve`, {count:,} units", ours, "Hydra", theirs, faster=goal)
 
 
 def in_process(count):
+    # Late: what this process holds counts in its commands' peak memory.
     import tomli
     from dynaconf import Dynaconf
     from omegaconf import OmegaConf
 
     from milk_config import confresolve
 
-    folder = confdir(units_toml(count, lambda key: f"{{{key}}}"))
+    folder = confdir(units_toml(count, our_reference))
+    conf = folder / "conf.toml"
     job = f"`confresolve()`, {count:,} units"
-    ours, parse = race(
-        15, lambda: confresolve(folder), lambda: tomli.loads((folder / "conf.toml").read_text())
-    )
+    ours, parse = race(15, lambda: confresolve(folder), lambda: tomli.loads(conf.read_text()))
     row(job, ours, "tomli's parse", parse, within=3)
     if count > 1000:
         return
-    text = units_toml(count, lambda key: f"{{this.{key}}}")
-    Path("dynaconf.toml").write_text(
-        IDENTITY + text.replace('"{', '"@format {').replace('"aol', '"@format aol')
+    formats = (
+        units_toml(count, dynaconf_reference).replace('"{', '"@format {').replace('"aol', '"@format aol')
     )
-    interpolated = IDENTITY + units_toml(count, lambda key: f"${{{key}}}")
-    peers = {
-        "dynaconf": lambda: Dynaconf(settings_files=["dynaconf.toml"]).as_dict(),
-        "OmegaConf": lambda: OmegaConf.to_container(
-            OmegaConf.create(tomli.loads(interpolated)), resolve=True
-        ),
-    }
-    for name, theirs in zip(peers, race(3, *peers.values()), strict=True):
-        row(job, ours, name, theirs, faster=2)
+    Path("dynaconf.toml").write_text(IDENTITY + formats)
+    interpolated = IDENTITY + units_toml(count, omegaconf_reference)
+
+    def with_dynaconf():
+        return Dynaconf(settings_files=["dynaconf.toml"]).as_dict()
+
+    def with_omegaconf():
+        return OmegaConf.to_container(OmegaConf.create(tomli.loads(interpolated)), resolve=True)
+
+    dynaconf, omegaconf = race(3, with_dynaconf, with_omegaconf)
+    row(job, ours, "dynaconf", dynaconf, faster=2)
+    row(job, ours, "OmegaConf", omegaconf, faster=2)
 
 
 def rows(scale):
-    for count, goal in [(10, 3.5), (100, 7)] if scale == 1 else [(1000, 7)]:
-        commands(count, goal)
-    for count in [100, 1000] if scale == 1 else [10_000]:
-        in_process(count)
+    if scale == 1:
+        commands(10, goal=3.5)
+        commands(100, goal=7)
+        in_process(100)
+        in_process(1000)
+    else:
+        commands(1000, goal=7)
+        in_process(10_000)

@@ -21,9 +21,8 @@ class Integrate(Unit):
     def step(self):
         if self.loopON:
             correction = np.einsum("m,mij->ij", self.errors.data, self.modes.data)
-            self.command = np.clip(
-                (1 - self.leak) * self.command - self.gain * correction, -self.limit, self.limit
-            )
+            wanted = (1 - self.leak) * self.command - self.gain * correction
+            self.command = np.clip(wanted, -self.limit, self.limit)
             self.dm.write(self.command)
         elif self.command.any():
             self.command[:] = 0

@@ -5,7 +5,9 @@ import sys
 import numpy as np
 from astropy.io import fits
 
-ACTUATORS, PUPIL, ORDERS = 12, 24, 10
+ACTUATORS = 12
+PUPIL = 24
+ORDERS = 10
 
 
 def modes():
@@ -16,14 +18,16 @@ def modes():
 
 def control():
     """The model spreads each actuator evenly over its pixels, smoothed, and takes the slopes of that."""
-    spread = np.exp(
-        -(((np.arange(PUPIL)[:, None] + 0.5) * ACTUATORS / PUPIL - np.arange(ACTUATORS) - 0.5) ** 2)
-    )
+    distance = (np.arange(PUPIL)[:, None] + 0.5) * ACTUATORS / PUPIL - np.arange(ACTUATORS) - 0.5
+    spread = np.exp(-(distance**2))
     spread /= spread.sum(axis=1, keepdims=True)
     shapes = spread @ fits.getdata("modes.fits") @ spread.T
     response = np.zeros((*shapes.shape, 2))
-    response[:, :-1, :, 0], response[:, :, :-1, 1] = np.diff(shapes, axis=1), np.diff(shapes, axis=2)
+    response[:, :-1, :, 0] = np.diff(shapes, axis=1)
+    response[:, :, :-1, 1] = np.diff(shapes, axis=2)
     return np.linalg.pinv(response.reshape(len(shapes), -1)).T
 
 
-fits.writeto(f"{sys.argv[1]}.fits", {"modes": modes, "control": control}[sys.argv[1]]().astype(np.float32))
+name = sys.argv[1]
+make = {"modes": modes, "control": control}[name]
+fits.writeto(f"{name}.fits", make().astype(np.float32))

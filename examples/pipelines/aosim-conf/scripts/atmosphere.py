@@ -16,7 +16,8 @@ class Atmosphere(Unit):
 
     def step(self):
         self.position = (self.position + self.wind) % self.length
-        row, part = int(self.position), self.position % 1
+        row = int(self.position)
+        part = self.position % 1
         rows = self.screen.data.take(range(row, row + self.pupil + 1), axis=0, mode="wrap")
         self.phase.write(self.strength * ((1 - part) * rows[:-1] + part * rows[1:]))
 

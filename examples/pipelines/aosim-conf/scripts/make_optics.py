@@ -5,7 +5,9 @@ import sys
 import numpy as np
 from astropy.io import fits
 
-PUPIL, ACTUATORS, LENGTH = 24, 12, 512
+PUPIL = 24
+ACTUATORS = 12
+LENGTH = 512
 
 
 def screen():
@@ -25,6 +27,6 @@ def influence():
     return bumps / bumps.sum(axis=1, keepdims=True)
 
 
-fits.writeto(
-    f"{sys.argv[1]}.fits", {"screen": screen, "influence": influence}[sys.argv[1]]().astype(np.float32)
-)
+name = sys.argv[1]
+make = {"screen": screen, "influence": influence}[name]
+fits.writeto(f"{name}.fits", make().astype(np.float32))

@@ -8,4 +8,6 @@ from astropy.io import fits
 values = np.loadtxt(sys.argv[1], np.float32, delimiter=",", comments=None, encoding="utf-8-sig")
 if not values.size or not np.isfinite(values).all():
     sys.exit(f"{sys.argv[1]} is empty, or holds a value that is not a finite number")
-fits.writeto(sys.argv[2], (values != 0).astype(np.uint8) if "--mask" in sys.argv else values)
+if "--mask" in sys.argv:
+    values = (values != 0).astype(np.uint8)
+fits.writeto(sys.argv[2], values)
