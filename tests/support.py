@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from astropy.io import fits
 
 from milk_pipes import Listener, Pipeline, init
 from milk_pipes.engine import header
@@ -115,8 +116,6 @@ CHAIN = INPUT + delay("a", "input", "middle") + delay("b", "middle", "output")
 
 def calibration(array):
     """The TOML and the files of a confdir that loads `array` into the stream `flat`."""
-    from astropy.io import fits
-
     fits.writeto(file := io.BytesIO(), np.asarray(array))
     hook = (
         'id = "flat"\ntype = "command"\ncommand = ["cp", "../scripts/flat.fits", "."]\nproduct = "flat.fits"'

@@ -76,5 +76,6 @@ def test_the_demo_closes_the_loop_and_leaves_nothing(embedded):
         pytest.skip("needs an environment that scripts/setup made")
     output = embedded.run("env", f"VENV={sys.prefix}", REPOSITORY / "scripts/demo").stdout
     open_loop, closed = map(float, re.findall(r"out.rms -p aosim\n(.*)", output))
-    assert closed < open_loop / 5 and "release   aosim" in output
+    assert closed < open_loop / 5
+    assert "release   aosim" in output
     assert not list(embedded.tmux_dir.glob("tmp.*"))

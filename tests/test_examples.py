@@ -46,18 +46,21 @@ def test_pipelinebasic_delays_a_frame_by_20_ms(machine):
 def test_calibrated_loads_its_products(machine):
     pipeline = up("calibrated")
     flat = np.loadtxt("calibrated-conf/scripts/flat.csv", delimiter=",")
-    assert np.allclose(machine.read("cal_flat"), flat) and machine.read("cal_mask").shape == flat.shape
+    assert np.allclose(machine.read("cal_flat"), flat)
+    assert machine.read("cal_mask").shape == flat.shape
     assert flows(pipeline, "cal_flat", "cal_flat_late")
 
 
 def test_large_is_short_and_runs_under_both_linkages(machine):
     assert len((examples()["large"] / "conf.toml").read_text().splitlines()) <= 150
     pipeline = up("large", "sim")
-    assert len(pipeline.config.compute_units) == 30 and flows(pipeline, "large_simcam", "large_telemetry7")
+    assert len(pipeline.config.compute_units) == 30
+    assert flows(pipeline, "large_simcam", "large_telemetry7")
     pipeline.runstop()
     pipeline.link("bench")
     pipeline.runstart("tap0", "filter0")
-    assert pipeline.get("tap0.delaysec") == 0.003 and flows(pipeline, "large_benchcam", "large_filter0")
+    assert pipeline.get("tap0.delaysec") == 0.003
+    assert flows(pipeline, "large_benchcam", "large_filter0")
 
 
 def test_the_ao_loop_closes_opens_and_measures_its_response(machine):
@@ -76,7 +79,8 @@ def test_the_ao_loop_closes_opens_and_measures_its_response(machine):
     loop.run_plan("response")
     measured, computed = (fits.getdata(loop.rootdir / part / "control.fits") for part in ("work", "initdata"))
     assert np.corrcoef(measured.ravel(), computed.ravel())[0, 1] > 0.9
-    assert state(loop) == "running" and loop.get("integrate.loopON") is False
+    assert state(loop) == "running"
+    assert loop.get("integrate.loopON") is False
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -108,4 +112,5 @@ def test_an_installed_package_runs_its_example(embedded, source):
     embedded.run(venv / "bin/milk-pipes", "up", "pipelinebasic-conf")
     assert flows(Pipeline("basic"))
     workers = embedded.commands(":runstart")
-    assert len(workers) == 2 and all(f"{venv}/lib/" in command for command in workers)
+    assert len(workers) == 2
+    assert all(f"{venv}/lib/" in command for command in workers)

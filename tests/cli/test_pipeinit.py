@@ -10,7 +10,8 @@ def test_from_an_example_to_an_export(embedded):
     assert run("clone", "--example", "calibrated") == "calibrated-conf\n"
     assert "hook flat has yet to make flat.fits" in run("check", "calibrated-conf")
     planned = run("consolidate", "calibrated-conf", "--dry-run")
-    assert run("consolidate", "calibrated-conf") == planned and "product flat.csv is missing" in planned
+    assert run("consolidate", "calibrated-conf") == planned
+    assert "product flat.csv is missing" in planned
     assert run("consolidate", "calibrated-conf") == "nothing to do\n"
     assert run("init", "calibrated-conf", "--set", "_lag=0.5").endswith("/cal-rootdir\n")
     assert [line.split()[:3] for line in run("list").splitlines()[1:]] == [
@@ -32,7 +33,8 @@ def test_the_json_that_scripts_rely_on(embedded):
     confdir = embedded.confdir('_note = "{{x}} é"\n' + CHAIN + text, files)
     ask = lambda *words: embedded.json("milk-pipeinit", *words)  # noqa: E731
     tree = ask("resolve", confdir, "--set", "compute_units.a.fps.delaysec=0.5")
-    assert tree["_note"] == "{x} é" and tree["compute_units"]["a"]["fps"]["delaysec"] == 0.5
+    assert tree["_note"] == "{x} é"
+    assert tree["compute_units"]["a"]["fps"]["delaysec"] == 0.5
     origin = ask("show", confdir, "loop_number")["values"]["loop_number"]
     assert (origin["value"], origin["source"], origin["line"]) == (7, "file", 3)
     assert origin["file"].endswith("conf.toml")

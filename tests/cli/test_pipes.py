@@ -14,7 +14,8 @@ def test_a_night(machine):
         return done.stdout or done.stderr
 
     up = machine.run("milk-pipes", "up", machine.confdir(NIGHT), "--link", "sim").stdout
-    assert f"{machine.engine} engine" in up and "input: 4x3 float32" in up
+    assert f"{machine.engine} engine" in up
+    assert "input: 4x3 float32" in up
     assert run("link").startswith("sim (applied)\n")
     assert "0.1 -> 0.5" in run("set", "amp.gain=.5", "amp.loopON=on", "amp.label=1.10")
     assert [run("get", f"amp.{key}") for key in ("gain", "loopON", "label")] == [
@@ -26,9 +27,11 @@ def test_a_night(machine):
     assert ["amp.gain", "0.1", "0.5"] in [line.split() for line in run("diff").splitlines()]
     kill(machine.json("milk-pipes", "state", "--no-rates", "-p", "demo")["units"]["amp"]["run_pid"])
     eventually(lambda: "killed by SIGKILL" in run("state", "--no-rates"))
-    assert "demo: mixed" in run("state") and "last output: gain is ready" in run("state", "--no-rates")
+    assert "demo: mixed" in run("state")
+    assert "last output: gain is ready" in run("state", "--no-rates")
     assert "must not close a loop" in run("runstart", "amp")
-    assert "bounce" in run("plans") and run("bounce").split() == ["stop", "b", "start", "b"]
+    assert "bounce" in run("plans")
+    assert run("bounce").split() == ["stop", "b", "start", "b"]
     assert "did you mean bounce?" in run("bounc", status=2)
     edit(machine.folder / "demo-conf", "0.001", "0.002")
     assert run("apply", "--dry-run") == run("apply") != run("apply") == "nothing to do\n"
@@ -85,7 +88,8 @@ def test_watching_and_attaching_on_a_terminal_of_80_columns(embedded):
     terminal = embedded.terminal("sh")
     terminal.type("milk-pipes state --watch -p demo", "Enter")
     screen = terminal.shows("demo: running", "gain is ready")
-    assert screen.startswith("demo: running") and max(map(len, screen.splitlines())) <= 80
+    assert screen.startswith("demo: running")
+    assert max(map(len, screen.splitlines())) <= 80
     embedded.run("milk-pipes", "runstop", "b", "-p", "demo")
     assert terminal.shows("demo: mixed", "UNIT").count("UNIT") == 1
     terminal.type("C-c")
@@ -112,4 +116,6 @@ def test_thirty_units_fit_on_one_screen(embedded):
     terminal = embedded.terminal("sh")
     terminal.type("milk-pipes state -p large", "Enter")
     screen = terminal.shows("shortened to fit")
-    assert "large: mixed" in screen and "stopped: filter3\n" in screen and "16x12 float32, 0 Hz: " in screen
+    assert "large: mixed" in screen
+    assert "stopped: filter3\n" in screen
+    assert "16x12 float32, 0 Hz: " in screen

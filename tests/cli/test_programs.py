@@ -20,7 +20,8 @@ LINKED = CHAIN + '[systemlinkage.sim]\ninput = "cam"\n[plans.calibrate]\nsteps =
 def test_help_version_and_usage_errors(embedded, program):
     listing = embedded.run(program, "-h").stdout
     assert all(f"  {command} " in listing for command in PROGRAMS[program].commands)
-    assert max(map(len, listing.splitlines())) <= 80 and "...\n" not in listing.partition("Commands:")[2]
+    assert max(map(len, listing.splitlines())) <= 80
+    assert "...\n" not in listing.partition("Commands:")[2]
     assert __version__ in embedded.run(program, "--version").stdout
     assert "list" in embedded.run(program, "lsit", status=2).stderr
     embedded.run(program, "list", "--frobnicate", status=2)
@@ -32,8 +33,10 @@ def test_no_plan_can_take_the_name_of_a_command():
 
 def test_an_error_is_a_message_unless_the_traceback_is_asked_for(embedded):
     done = embedded.run("milk-pipeinit", "resolve", embedded.confdir("loop_numbre = 1\nplans = 3"), status=1)
-    assert done.stdout == "" and done.stderr.startswith("Error: 2 problems\n")
-    assert "did you mean loop_number?" in done.stderr and "conf.toml:5" in done.stderr
+    assert done.stdout == ""
+    assert done.stderr.startswith("Error: 2 problems\n")
+    assert "did you mean loop_number?" in done.stderr
+    assert "conf.toml:5" in done.stderr
     assert "Traceback" in embedded.run("milk-pipeinit", "--errstack", "resolve", "demo-conf", status=1).stderr
 
 
@@ -75,7 +78,8 @@ def test_resolving_loads_nothing_heavy(embedded, argv):
     embedded.confdir(CHAIN)
     log = embedded.run(*argv, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
     loaded = {line.split("|")[-1].strip().partition(".")[0] for line in log.splitlines()}
-    assert "milk_config" in loaded and not loaded & {"numpy", "astropy", "libtmux", "rich", "toml_rs"}
+    assert "milk_config" in loaded
+    assert not loaded & {"numpy", "astropy", "libtmux", "rich", "toml_rs"}
 
 
 @pytest.mark.parametrize(

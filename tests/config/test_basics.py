@@ -212,7 +212,8 @@ def test_one_key_of_a_referenced_table_can_be_overridden(confdir, written, key, 
 def test_any_table_merges_with_the_reference_below_it(confdir):
     folder = confdir('_frame = { shape = [2], dtype = "int8" }\nstreams.s = "{_frame}"')
     config = confresolve(folder, {"streams.s.dtype": "int16"})
-    assert config.streams["s"][2:4] == ((2,), "int16") and config.variables["_frame"]["dtype"] == "int8"
+    assert config.streams["s"][2:4] == ((2,), "int16")
+    assert config.variables["_frame"]["dtype"] == "int8"
 
 
 @pytest.mark.parametrize("table", ["compute_units.d", "compute_units.d1", "templates.t"])

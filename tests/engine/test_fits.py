@@ -29,7 +29,8 @@ def loaded(path, axes="numpy"):
 def assert_loads_as(path, expected):
     for axes, wanted in (("numpy", expected), ("milk", expected.T)):
         data = loaded(path, axes)
-        assert data.dtype.name == wanted.dtype.name and np.array_equal(data, wanted, equal_nan=True)
+        assert data.dtype.name == wanted.dtype.name
+        assert np.array_equal(data, wanted, equal_nan=True)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -118,7 +119,10 @@ def test_a_cube_has_progress_and_no_second_copy(tmp_path, axes, name):
         found.copy_into(data, lambda done, total: reports.append(done / total))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < data.nbytes / 2 and len(reports) > 3 and reports[-1] == 1 and not data.any()
+    assert peak < data.nbytes / 2
+    assert len(reports) > 3
+    assert reports[-1] == 1
+    assert not data.any()
 
 
 def test_an_image_after_a_table(tmp_path):

@@ -94,8 +94,11 @@ def test_a_damaged_fps_is_an_error_and_the_engine_goes_on(machine, capfd, size):
     os.truncate(engine.fps_path("demo_a"), size)
     with pytest.raises(FpsError):
         engine.read("demo_a")
-    assert engine.read("demo_b").values["in_name"] == "x" and engine.read("demo_none") is None
-    assert os.umask(umask) == 0o027 and capfd.readouterr() == ("", "") and "pyMilk" not in sys.modules
+    assert engine.read("demo_b").values["in_name"] == "x"
+    assert engine.read("demo_none") is None
+    assert os.umask(umask) == 0o027
+    assert capfd.readouterr() == ("", "")
+    assert "pyMilk" not in sys.modules
 
 
 def test_the_choice_of_engine(machine, monkeypatch):

@@ -17,7 +17,8 @@ from pyMilk.interfacing.shm import SHM
 for name, (shape, dtype) in {CASES}.items():
     frame = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
     ours = SHM(name, symcode=0, autoSqueeze=False)
-    assert tuple(ours.md.size) == shape and ours.nptype == frame.dtype, name
+    assert tuple(ours.md.size) == shape, name
+    assert ours.nptype == frame.dtype, name
     assert np.array_equal(ours.get_data(), frame), name
     ours.set_data(frame + 1)
     SHM("theirs_" + name, frame, symcode=0).close()
@@ -50,7 +51,8 @@ def test_frames_are_counted_column_major_and_wake_each_reader(embedded):
     readers = [Stream(embedded.path("s")) for _ in range(10)]
     assert not any(reader.wait(0) for reader in readers)
     writer.write(numbered((2, 3), "uint8"))
-    assert all(reader.wait(5) for reader in readers) and not readers[0].wait(0)
+    assert all(reader.wait(5) for reader in readers)
+    assert not readers[0].wait(0)
     raw = embedded.path("s").read_bytes()
     assert (raw[:4], raw[112], raw[136], raw[264], list(raw[384:390])) == (
         b"2.00",
@@ -71,10 +73,12 @@ def test_pymilk_and_we_read_and_write_each_others_streams(milk):
         ours[name].write(numbered(*layout))
     milk.run(sys.executable, "-c", PYMILK)
     for name, layout in CASES.items():
-        assert ours[name].wait(0) and ours[name].count == 2
+        assert ours[name].wait(0)
+        assert ours[name].count == 2
         assert np.array_equal(ours[name].data, numbered(*layout) + 1)
         theirs = milk.read(f"theirs_{name}")
-        assert theirs.dtype == layout[1] and np.array_equal(theirs, numbered(*layout))
+        assert theirs.dtype == layout[1]
+        assert np.array_equal(theirs, numbered(*layout))
 
 
 @pytest.mark.parametrize("maker", ["ours", "pymilk"])

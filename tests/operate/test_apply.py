@@ -59,14 +59,17 @@ def test_one_gain_is_written_and_nothing_else(machine, conf):
     edit(conf, "gain = 0.5", "gain = 2.0")
     files = contents(pipeline.rootdir)
     planned = pipeline.apply(dry_run=True)
-    assert contents(pipeline.rootdir) == files and pipeline.get("amp.gain") == 0.5
+    assert contents(pipeline.rootdir) == files
+    assert pipeline.get("amp.gain") == 0.5
     assert list(map(str, planned)) == ["copy conf/conf.toml", "set amp.gain: 0.5 -> 2.0"]
     assert pipeline.apply() == planned
     frame, result = passes(pipeline, result="scaled")
-    assert np.allclose(result, 2 * frame + 1) and flows(pipeline)
+    assert np.allclose(result, 2 * frame + 1)
+    assert flows(pipeline)
     assert pids(pipeline) == before
     assert [change.key for change in pipeline.diff()] == ["a.delaysec", "amp.offset"]
-    assert pipeline.apply() == [] and pipeline.state(rates=False).drift == []
+    assert pipeline.apply() == []
+    assert pipeline.state(rates=False).drift == []
 
 
 def test_a_comment_or_an_empty_include_changes_nothing_live(machine, conf):
@@ -83,7 +86,8 @@ def test_an_overwritten_tuned_value_is_kept_in_a_snapshot(machine, conf):
     pipeline.set({"amp.gain": 0.7})
     edit(conf, "gain = 0.5", "gain = 2.0")
     assert pipeline.apply(dry_run=True) == pipeline.apply()
-    assert pipeline.get("amp.gain") == 2.0 and pipeline.snapshots()[-1].values == {"amp.gain": 0.7}
+    assert pipeline.get("amp.gain") == 2.0
+    assert pipeline.snapshots()[-1].values == {"amp.gain": 0.7}
 
 
 def test_a_key_that_is_removed_goes_back_to_its_default(machine, conf):
@@ -100,7 +104,8 @@ def test_an_added_unit_starts_if_the_others_run(machine, conf, running):
     before = pids(pipeline)
     append(conf, delay("c", "output", "later"))
     pipeline.apply()
-    assert restarted(before, pipeline) == [] and state(pipeline) == ("running" if running else "configured")
+    assert restarted(before, pipeline) == []
+    assert state(pipeline) == ("running" if running else "configured")
     assert not running or flows(pipeline, result="later")
 
 
@@ -111,7 +116,8 @@ def test_a_removed_unit_leaves_nothing(machine, conf):
     assert_refused(machine, pipeline, "amp: it was removed")
     pipeline.apply(restart=True)
     assert pids(pipeline) == {name: before[name] for name in "ab"}
-    assert sorted(machine.sessions()) == ["demo_a", "demo_b"] and not list(machine.shm.glob("demo_amp*"))
+    assert sorted(machine.sessions()) == ["demo_a", "demo_b"]
+    assert not list(machine.shm.glob("demo_amp*"))
 
 
 def test_a_changed_exec_restarts_that_unit_alone(machine, conf):
@@ -122,7 +128,8 @@ def test_a_changed_exec_restarts_that_unit_alone(machine, conf):
     edit(conf, delay("a", "input", "middle"), f"[compute_units.a]\n{copy}")
     assert_refused(machine, pipeline, "a: its exec changed")
     pipeline.apply(restart=True)
-    assert restarted(before, pipeline) == ["a"] and flows(pipeline)
+    assert restarted(before, pipeline) == ["a"]
+    assert flows(pipeline)
 
 
 def test_a_changed_trigger_stream_restarts_that_unit_alone(machine, conf):
@@ -133,7 +140,8 @@ def test_a_changed_trigger_stream_restarts_that_unit_alone(machine, conf):
     assert_refused(machine, pipeline, "b: in_name takes effect only at a start")
     planned = pipeline.apply(dry_run=True)
     assert pipeline.apply(restart=True) == planned
-    assert restarted(before, pipeline) == ["b"] and pipeline.get("b.delaysec") == 0.002
+    assert restarted(before, pipeline) == ["b"]
+    assert pipeline.get("b.delaysec") == 0.002
     pipeline.runstop("a")
     assert flows(pipeline)
 
@@ -190,7 +198,8 @@ def test_apply_never_closes_a_loop(machine, conf):
     append(conf, gain("second", 'loopON = true\nresult = "other"'))
     pipeline.apply()
     assert pipeline.get("amp.loopON") is pipeline.get("second.loopON") is False
-    assert machine.heard.said("amp.loopON is a switch") and machine.heard.said("second.loopON is a switch")
+    assert machine.heard.said("amp.loopON is a switch")
+    assert machine.heard.said("second.loopON is a switch")
 
 
 def test_a_wrong_edit_changes_nothing(machine, conf):
@@ -199,15 +208,18 @@ def test_a_wrong_edit_changes_nothing(machine, conf):
     edit(conf, "gain = 0.5", "gain = 2.0\ngian = 1")
     with pytest.raises(ConfigError, match="did you mean gain") as caught:
         pipeline.apply(restart=True)
-    assert caught.value.problems[0].file.endswith("conf.toml") and "/tmp" not in caught.value.problems[0].file
-    assert contents(pipeline.rootdir) == files and pipeline.get("amp.gain") == 0.5
+    assert caught.value.problems[0].file.endswith("conf.toml")
+    assert "/tmp" not in caught.value.problems[0].file
+    assert contents(pipeline.rootdir) == files
+    assert pipeline.get("amp.gain") == 0.5
 
 
 def test_on_a_cold_pipeline_apply_only_resyncs(embedded, conf):
     pipeline = embedded.pipeline(CHAIN)
     edit(conf, "0.001", "0.002")
     assert verbs(pipeline.apply()) == ["copy conf/conf.toml"]
-    assert drift(pipeline.rootdir).source_changes == [] and state(pipeline) == "cold"
+    assert drift(pipeline.rootdir).source_changes == []
+    assert state(pipeline) == "cold"
 
 
 def test_resync_waits_for_the_units_to_stop_and_a_start_then_uses_its_values(machine, conf):
@@ -234,7 +246,9 @@ def random_configuration(rng):
         else:
             values = rng.sample(["gain = 0.5", "size = 4", "label = 'x'"], rng.randint(0, 3))
             text += gain(name, "\n".join([f"source = '{source}'", f"result = '{name}_out'", *values]), more)
-            text += f"[modes.sim.{name}]\noffset = {rng.choice([1.0, 2.0])}\n" * (rng.random() < 0.5)
+            mode = f"[modes.sim.{name}]\noffset = {rng.choice([1.0, 2.0])}\n"
+            if rng.random() < 0.5:
+                text += mode
         sources.append(f"{name}_out")
     return text
 
@@ -268,7 +282,8 @@ def test_a_unit_that_ends_by_itself_is_run_once(machine, conf):
     (conf / "scripts").mkdir()
     (conf / "scripts/gain.py").write_text(GAIN_UNIT)
     assert verbs(pipeline.apply(restart=True)).count("start poke") == 1
-    assert pipeline.apply(restart=True) == [] and pipeline.get("poke.status.frames") == 1
+    assert pipeline.apply(restart=True) == []
+    assert pipeline.get("poke.status.frames") == 1
 
 
 def test_a_stream_is_seen_through_the_pipelines_own_link(machine, conf):
@@ -333,4 +348,5 @@ def test_a_stream_that_loses_its_source_loses_that_data(machine, conf):
     inode = machine.path("flat").stat().st_ino
     edit(conf, 'source = "flat.fits"', 'shape = [4, 3]\ndtype = "float32"')
     assert "create flat" in verbs(pipeline.apply())
-    assert not machine.read("flat").any() and machine.path("flat").stat().st_ino == inode
+    assert not machine.read("flat").any()
+    assert machine.path("flat").stat().st_ino == inode

@@ -23,7 +23,8 @@ def test_a_misspelled_parameter_has_its_file_line_and_nearest_name(machine):
     problem = found(machine, 'includes = ["more.toml"]\n' + CHAIN, files=files)[
         "compute_units.a.fps.timebufsize"
     ]
-    assert problem.file.endswith("more.toml") and problem.line == 4
+    assert problem.file.endswith("more.toml")
+    assert problem.line == 4
     assert "did you mean timebuffsize?" in problem.why
 
 
@@ -38,7 +39,8 @@ def test_a_misspelled_parameter_has_its_file_line_and_nearest_name(machine):
 )
 def test_values_that_do_not_fit(machine, line, why):
     (problem,) = found(machine, INPUT + delay("a", "input", "out", fps=line)).values()
-    assert why in problem.why and problem.line
+    assert why in problem.why
+    assert problem.line
 
 
 def test_all_mistakes_come_in_one_run(machine):

@@ -56,8 +56,10 @@ def test_a_second_caller_is_told_who_holds_the_lock(embedded):
         assert "holding\n" in iter(holder.stdout.readline, "")
         hurried = {**os.environ, "MILK_PIPES_TIMEOUT": "0.2"}
         refusal = embedded.run("milk-pipes", "teardown", "-p", "demo", status=1, env=hurried).stderr
-        assert f"pid {holder.pid}" in refusal and "slow -p demo" in refusal
-        assert state(pipeline) == "running" and pipeline.get("a.delaysec") == 0.001
+        assert f"pid {holder.pid}" in refusal
+        assert "slow -p demo" in refusal
+        assert state(pipeline) == "running"
+        assert pipeline.get("a.delaysec") == 0.001
         holder.communicate()
 
 
@@ -77,7 +79,8 @@ def test_a_name_that_another_rootdir_holds(machine):
     with pytest.raises(MilkPipesError, match="name demo is taken"):
         second.up()
     second.nuke()
-    assert state(first) == "running" and flows(first)
+    assert state(first) == "running"
+    assert flows(first)
 
 
 def test_four_pipelines_of_thirty_units(machine):
@@ -104,7 +107,8 @@ def test_the_tmux_server_dies(machine):
     eventually(lambda: state(pipeline) == "deployed")
     assert pipeline.state(rates=False).units["a"].run == "died: lost with its tmux window"
     pipeline.up()
-    assert flows(pipeline) and pipeline.get("a.delaysec") == 0.002
+    assert flows(pipeline)
+    assert pipeline.get("a.delaysec") == 0.002
     kill(int(machine.tmux("display-message", "-p", "#{pid}")))
     pipeline.teardown(streams=True)
     machine.assert_cold()
@@ -158,7 +162,8 @@ def test_a_file_in_shared_memory_is_empty_or_cut_short(machine, pattern, keep):
     machine.assert_cold()
     pipeline.up("sim")
     pipeline.restore("last")
-    assert flows(pipeline, "bench") and pipeline.get("b.delaysec") == 0.002
+    assert flows(pipeline, "bench")
+    assert pipeline.get("b.delaysec") == 0.002
 
 
 @pytest.mark.parametrize("name", ["provenance.toml", "conf/conf.toml", ".stamps.json"])
@@ -212,7 +217,8 @@ def test_the_rootdir_was_moved_or_deleted(machine, moved):
     old.rename("moved") if moved else shutil.rmtree(old)
     pipeline = Pipeline("moved" if moved else "demo", listener=machine.heard)
     found = pipeline.state(rates=False)
-    assert found.state == "inconsistent" and "moved or deleted" in found.reasons[0]
+    assert found.state == "inconsistent"
+    assert "moved or deleted" in found.reasons[0]
     saved = next(action for action in pipeline.teardown() if action.verb == "snapshot")
     machine.assert_cold()
     assert not old.exists()

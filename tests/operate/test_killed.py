@@ -40,7 +40,8 @@ class Night:
         consolidate(self.confdir)
         self.change()
         yield "milk-pipeinit", "consolidate", self.confdir
-        assert self.has_product(self.confdir / "data/flat.fits", -FLAT) and consolidate(self.confdir) == []
+        assert self.has_product(self.confdir / "data/flat.fits", -FLAT)
+        assert consolidate(self.confdir) == []
         assert sorted(os.listdir(self.confdir / "data")) == ["flat.fits", "flat.fits.tag"]
 
     def init(self):
@@ -60,14 +61,18 @@ class Night:
     def deploy(self):
         pipeline = Pipeline(init(self.confdir))
         yield "milk-pipes", "deploy", "-p", "demo"
-        assert state(pipeline) == "configured" and pipeline.get("amp.gain") == 0.5 and pipeline.diff() == []
-        assert np.array_equal(self.machine.read("flat"), FLAT) and self.workers("confstart") == 3
+        assert state(pipeline) == "configured"
+        assert pipeline.get("amp.gain") == 0.5
+        assert pipeline.diff() == []
+        assert np.array_equal(self.machine.read("flat"), FLAT)
+        assert self.workers("confstart") == 3
 
     def link(self):
         (pipeline := Pipeline(init(self.confdir))).deploy()
         pipeline.set({"amp.offset": 7.0})
         yield "milk-pipes", "link", "sim", "-p", "demo"
-        assert state(pipeline) == "configured" and pipeline.get("amp.offset") == 1.0
+        assert state(pipeline) == "configured"
+        assert pipeline.get("amp.offset") == 1.0
         assert self.machine.path("flat").resolve() == self.machine.path("mirror")
         assert (pipeline.snapshots()[-1].values, pipeline.snapshots()[-1].links) == ({"amp.offset": 7.0}, [])
         pipeline.unlink()
@@ -78,8 +83,11 @@ class Night:
         pipeline.set({"amp.gain": 0.7, "a.delaysec": 0.002})
         self.change()
         yield "milk-pipes", "apply", "--restart", "-p", "demo"
-        assert state(pipeline) == "running" and flows(pipeline) and flows(pipeline, result="scaled")
-        assert pipeline.diff() == [("a.delaysec", 0.001, 0.002)] and pipeline.apply() == []
+        assert state(pipeline) == "running"
+        assert flows(pipeline)
+        assert flows(pipeline, result="scaled")
+        assert pipeline.diff() == [("a.delaysec", 0.001, 0.002)]
+        assert pipeline.apply() == []
         assert pipeline.snapshots()[-1].values == {"amp.gain": 0.7, "a.delaysec": 0.002}
         assert np.array_equal(self.machine.read("flat"), -FLAT)
         assert self.workers("runstart") == self.workers("confstart") == len(self.machine.sessions()) == 3
@@ -104,7 +112,8 @@ class Night:
             "camera.im.shm",
             "mirror.im.shm",
         ]
-        assert (self.machine.read("camera") == 5).all() and (self.machine.read("mirror") == 5).all()
+        assert (self.machine.read("camera") == 5).all()
+        assert (self.machine.read("mirror") == 5).all()
         shutil.rmtree(self.confdir)
 
 

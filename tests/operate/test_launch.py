@@ -134,7 +134,8 @@ def test_executables_that_detach(machine, foreground):
     script = DETACHING.format(python=sys.executable, foreground=foreground)
     files = {"scripts/new.sh": script, "scripts/gain.py": GAIN_UNIT}
     pipeline = machine.running(INPUT + '[compute_units.amp]\nexec = "scripts/new.sh"', files)
-    assert flows(pipeline, result="scaled") and state(pipeline) == "running"
+    assert flows(pipeline, result="scaled")
+    assert state(pipeline) == "running"
     assert pipeline.up() == []
     pipeline.teardown()
     machine.assert_cold()
@@ -146,7 +147,8 @@ def test_a_session_whose_name_begins_like_ours_is_left_alone(machine):
     pipeline = machine.running(CHAIN)
     pipeline.teardown()
     pipeline.nuke()
-    assert machine.sessions() == ["demo_a1"] and is_alive(pid)
+    assert machine.sessions() == ["demo_a1"]
+    assert is_alive(pid)
 
 
 def test_someone_elses_session_of_the_same_name_is_refused(embedded):
@@ -162,7 +164,8 @@ def test_a_users_tmux_settings_do_no_harm(embedded):
     settings = ["destroy-unattached on", "exit-unattached on", "base-index 1", "remain-on-exit on"]
     (embedded.tmux_dir / ".tmux.conf").write_text("".join(f"set -g {line}\n" for line in settings))
     pipeline = embedded.running(CHAIN)
-    assert flows(pipeline) and state(pipeline) == "running"
+    assert flows(pipeline)
+    assert state(pipeline) == "running"
     pipeline.teardown()
     embedded.assert_cold()
 
@@ -183,7 +186,8 @@ def test_what_someone_started_in_a_window_survives_a_start(embedded):
     embedded.tmux("send-keys", "-t", "=demo_a:=run", "sleep 613", "Enter")
     eventually(lambda: "sleep 613" in embedded.commands())
     pipeline.runstart()
-    assert flows(pipeline) and "sleep 613" in embedded.commands()
+    assert flows(pipeline)
+    assert "sleep 613" in embedded.commands()
 
 
 def test_a_unit_stops_although_its_window_is_in_copy_mode(machine):
@@ -237,6 +241,7 @@ def test_more_units_than_one_tmux_call_could_name(embedded):
     text = '[compute_units.a_rather_long_name_for_a_unit]\ncount = 70\ncommand = ["sleep", "600"]'
     pipeline = Pipeline(init(embedded.confdir(text + delay("a", "x", "y", more="enabled = false"))))
     pipeline.up()
-    assert len(embedded.sessions()) == 70 and state(pipeline) == "running"
+    assert len(embedded.sessions()) == 70
+    assert state(pipeline) == "running"
     pipeline.teardown()
     embedded.assert_cold()

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import sys
 
 import numpy as np
 import psutil
 import pytest
+import tomli
 
 from milk_pipes import ConfigError, MilkPipesError, Pipeline, deployed_pipelines, init
 from support import (
@@ -71,8 +73,6 @@ def test_each_state_on_the_way_up_and_down(machine):
 
 
 def test_the_claim_is_in_milks_form(machine):
-    import tomli
-
     pipeline = machine.pipeline(CHAIN)
     pipeline.deploy()
     rundir = machine.shm / "pipe_rundirs/demo"
@@ -107,7 +107,8 @@ def test_deploy_restarts_only_a_dead_conf_process(machine):
     kill(before["a"][0])
     assert state(pipeline) == "mixed"
     assert verbs(pipeline.deploy()) == ["confstart a"]
-    assert pids(pipeline)["b"] == before["b"] and pids(pipeline)["a"][1] == before["a"][1]
+    assert pids(pipeline)["b"] == before["b"]
+    assert pids(pipeline)["a"][1] == before["a"][1]
 
 
 def test_every_mistake_is_told_at_once_and_nothing_is_done(machine):
@@ -167,7 +168,8 @@ def test_runstart_autostart_and_enabled(machine):
     ]
     pipeline = machine.running('runstart = ["c", "a"]\n' + INPUT + "".join(units))
     found = pids(pipeline)
-    assert [name for name, (_, run) in found.items() if not run] == ["b", "poke"] and "off" not in found
+    assert [name for name, (_, run) in found.items() if not run] == ["b", "poke"]
+    assert "off" not in found
     assert psutil.Process(found["c"][1]).create_time() <= psutil.Process(found["a"][1]).create_time()
     assert state(pipeline) == "running"
     pipeline.runstart("poke")
@@ -192,14 +194,16 @@ def test_teardown_keeps_the_sessions_unless_configured_and_deploy_reuses_them(ma
     pipeline = Pipeline.up_from(confdir)
     workers = [pid for pair in pids(pipeline).values() for pid in pair]
     pipeline.teardown()
-    assert not any(map(is_alive, workers)) and state(pipeline) == "cold"
+    assert not any(map(is_alive, workers))
+    assert state(pipeline) == "cold"
     assert sorted(machine.sessions()) == ["demo_a", "demo_b"]
     pipeline.up()
     assert flows(pipeline)
     assert machine.tmux("list-windows", "-t", "=demo_a", "-F", "#W").split() == ["ctrl", "conf", "run"]
     pipeline.nuke()
     machine.assert_cold()
-    assert not pipeline.rootdir.exists() and not list(machine.shm.glob("*.im.shm"))
+    assert not pipeline.rootdir.exists()
+    assert not list(machine.shm.glob("*.im.shm"))
     assert (confdir / "conf.toml").exists()
 
 
@@ -233,8 +237,6 @@ def test_a_pipeline_is_found_by_path_by_name_or_from_inside(embedded, monkeypatc
 
 
 def test_the_live_system_reads_only_the_rootdir(embedded):
-    import shutil
-
     pipeline = embedded.pipeline(INPUT + gain())
     shutil.rmtree(embedded.folder / "demo-conf")
     pipeline.up()
@@ -247,7 +249,8 @@ def test_each_change_is_in_the_journal(embedded):
     done = [*pipeline.up(), *pipeline.set({"a.delaysec": 0.5}), *pipeline.teardown()]
     entries = list(map(json.loads, (pipeline.rootdir / "logs/journal.jsonl").read_text().splitlines()))
     assert [(entry["verb"], entry["subject"], entry["detail"]) for entry in entries] == done
-    assert all(entry["time"].endswith("Z") and entry["user"] for entry in entries)
+    assert all(entry["time"].endswith("Z") for entry in entries)
+    assert all(entry["user"] for entry in entries)
 
 
 def test_a_deployed_pipeline_keeps_its_engine(milk, monkeypatch):
@@ -268,7 +271,8 @@ def test_a_real_executable_without_pymilk_is_an_error(embedded):
     }
     env["PATH"] = f"{tools}:{os.path.dirname(sys.executable)}:/usr/bin:/bin"
     done = embedded.run("milk-pipes", "up", embedded.confdir(CHAIN), status=1, env=env)
-    assert "is a real milk executable" in done.stderr and "pyMilk" in done.stderr
+    assert "is a real milk executable" in done.stderr
+    assert "pyMilk" in done.stderr
 
 
 def test_a_unit_that_dies_of_its_first_step_is_not_called_started(machine):

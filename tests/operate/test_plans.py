@@ -21,8 +21,10 @@ def test_steps_run_in_order_on_the_units_they_name(machine):
     pipeline = with_plan(machine, 'steps = ["RunStop[b]", "note[a, b]", "RunStart[b]"]')
     before = pids(pipeline)
     assert verbs(run_plan(pipeline, "mine")) == ["stop b", "run note", "start b"]
-    assert (pipeline.rootdir / "work/note").read_text() == "a b" and pipeline.get("a.delaysec") == 0.25
-    assert pids(pipeline)["a"] == before["a"] and state(pipeline) == "running"
+    assert (pipeline.rootdir / "work/note").read_text() == "a b"
+    assert pipeline.get("a.delaysec") == 0.25
+    assert pids(pipeline)["a"] == before["a"]
+    assert state(pipeline) == "running"
 
 
 @pytest.mark.parametrize(("on_failure", "left"), [("abort", "running"), ("best_effort", "configured")])

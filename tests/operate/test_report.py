@@ -20,7 +20,8 @@ def test_rates_are_measured_without_taking_a_semaphore(machine):
     readers = machine.readers("middle")
     first, found = pipeline.state(rates=False), pipeline.state()
     assert first.streams["middle"].rate_hz is None
-    assert 0 < found.streams["middle"].rate_hz < 110 and found.streams["seed"].rate_hz == 0
+    assert 0 < found.streams["middle"].rate_hz < 110
+    assert found.streams["seed"].rate_hz == 0
     assert found.streams["middle"].count > first.streams["middle"].count
     assert found.streams["middle"][2:4] == ((4, 3), "float32")
     assert [unit.warnings for unit in found.units.values()] == [[], []]
@@ -52,7 +53,8 @@ def test_a_unit_that_still_maps_a_replaced_stream(machine):
     assert pipeline.state(rates=False).units["a"].warnings == ["still maps the old input, which was replaced"]
     pipeline.runstop()
     pipeline.runstart()
-    assert flows(pipeline) and pipeline.state(rates=False).units["a"].warnings == []
+    assert flows(pipeline)
+    assert pipeline.state(rates=False).units["a"].warnings == []
 
 
 def test_drift_is_shown(embedded):
@@ -89,4 +91,6 @@ def test_names_are_text_in_mermaid(embedded):
 def test_graphviz_reads_the_dot(embedded):
     drawn = graph(embedded.confdir(INPUT + delay("node", "input", "edge-1.x"))).render("dot")
     laid_out = embedded.run("dot", "-Tplain", input=drawn).stdout
-    assert laid_out.count("\nnode ") == 3 and laid_out.count("\nedge ") == 2 and '"edge-1.x"' in laid_out
+    assert laid_out.count("\nnode ") == 3
+    assert laid_out.count("\nedge ") == 2
+    assert '"edge-1.x"' in laid_out

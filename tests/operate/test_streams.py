@@ -45,7 +45,8 @@ def test_data_is_loaded_axis_for_axis_and_its_size_is_told(machine):
     pipeline = machine.pipeline(text + '[streams.turned]\nsource = "flat.fits"\naxes = "milk"', files)
     loads = [str(action) for action in pipeline.deploy() if action.verb == "load"]
     assert loads == ["load flat: 4x3 float32 from flat.fits", "load turned: 3x4 float32 from flat.fits"]
-    assert np.array_equal(machine.read("flat"), FLAT) and np.array_equal(machine.read("turned"), FLAT.T)
+    assert np.array_equal(machine.read("flat"), FLAT)
+    assert np.array_equal(machine.read("turned"), FLAT.T)
 
 
 def test_a_later_deploy_loads_in_place_so_that_readers_keep_the_stream(machine):
@@ -96,7 +97,8 @@ def test_a_link_sets_our_stream_aside_and_unlink_puts_it_back(machine):
             change()
     pipeline.teardown()
     machine.assert_cold()
-    assert np.array_equal(machine.read("input"), frame) and machine.path("output").stat().st_ino == inode
+    assert np.array_equal(machine.read("input"), frame)
+    assert machine.path("output").stat().st_ino == inode
     pipeline.teardown(streams=True)
     assert sorted(path.name for path in machine.shm.glob("*.im.shm")) == ["simcam.im.shm", "simdm.im.shm"]
 
@@ -123,7 +125,8 @@ def test_a_link_never_covers_someone_elses_stream(machine):
     pipeline.deploy()
     with pytest.raises(ConfigError, match=r"systemlinkage\.sim\.output: .*not this pipeline's"):
         pipeline.link("sim")
-    assert links(machine) == {} and (machine.read("output") == 5).all()
+    assert links(machine) == {}
+    assert (machine.read("output") == 5).all()
 
 
 def test_a_unit_with_a_dangling_link_is_not_started(machine, monkeypatch):
@@ -144,7 +147,8 @@ def test_a_replaced_link_is_inconsistent_and_the_replacement_is_left(machine):
     pipeline.link("hardware")
     machine.foreign_stream("input")
     found = pipeline.state(rates=False)
-    assert found.state == "inconsistent" and "input was replaced by a real stream" in found.reasons[0]
+    assert found.state == "inconsistent"
+    assert "input was replaced by a real stream" in found.reasons[0]
     with pytest.raises(MilkPipesError, match="unlink all"):
         pipeline.runstart()
     pipeline.teardown(streams=True)
@@ -160,7 +164,8 @@ def test_a_stream_that_another_pipeline_links_to_is_kept(machine):
     machine.running(text, name="second", loop=9, link="tap")
     assert machine.heard.said("pipeline reader is linked to output too")
     assert "delete output" not in verbs(source.teardown(streams=True))
-    assert machine.path("output").exists() and not machine.path("middle").exists()
+    assert machine.path("output").exists()
+    assert not machine.path("middle").exists()
     assert state(reader) == "running"
 
 
@@ -191,7 +196,8 @@ def test_sim_hardware_sim_ends_as_sim_alone(machine):
     assert [pipeline.get(f"amp.{key}") for key in ("gain", "offset", "label")] == [0.1, 2.0, "real"]
     assert pipeline.diff() == []
     pipeline.link("sim")
-    assert (pipeline.get("amp"), links(machine)) == alone and alone[0]["gain"] == 3.0
+    assert (pipeline.get("amp"), links(machine)) == alone
+    assert alone[0]["gain"] == 3.0
     pipeline.unlink("sim")
     assert (pipeline.get("amp"), links(machine)) == (base, {})
 
@@ -212,7 +218,8 @@ def test_a_linkage_brings_its_value_even_where_that_is_the_base_value(machine):
     pipeline.link("sim")
     pipeline.set({"amp.gain": 9.0})
     pipeline.link("hardware")
-    assert pipeline.get("amp.gain") == 0.5 and pipeline.snapshots()[-1].values == {"amp.gain": 9.0}
+    assert pipeline.get("amp.gain") == 0.5
+    assert pipeline.snapshots()[-1].values == {"amp.gain": 9.0}
 
 
 def test_a_stream_set_aside_survives_the_loss_of_its_link(machine):

@@ -92,7 +92,8 @@ def test_kept_values_are_in_the_next_deploy_and_under_their_own_linkage(machine)
     pipeline.set({"amp.gain": 5.0, "amp.offset": 2.0, "amp.label": "{x}", "amp.loopON": True})
     pipeline.snapshot(keep=True)
     assert [change.key for change in pipeline.diff()] == ["amp.loopON"]
-    assert drift(pipeline.rootdir).to_dict()["clean"] and pipeline.apply() == []
+    assert drift(pipeline.rootdir).to_dict()["clean"]
+    assert pipeline.apply() == []
     pipeline.teardown()
     pipeline.deploy()
     keys = ("amp.gain", "amp.offset", "amp.label", "amp.loopON", "twin.offset")
@@ -145,7 +146,8 @@ def test_restoring_the_last_twice_is_as_once(embedded):
     pipeline.snapshot()
     pipeline.set({"amp.gain": 0.2})
     undo = pipeline.restore("last")[0].detail.split()[-1].strip("`")
-    assert pipeline.restore("last") == [] and pipeline.get("amp.gain") == 0.5
+    assert pipeline.restore("last") == []
+    assert pipeline.get("amp.gain") == 0.5
     pipeline.restore(undo)
     assert pipeline.get("amp.gain") == 0.2
 

@@ -29,7 +29,8 @@ def test_an_existing_clone_is_refused_copied_over_or_replaced(confdir, tmp_path)
     with pytest.raises(MilkPipesError, match="already exists; -u"):
         clone(source, tmp_path / "to")
     clone(source, tmp_path / "to", update=True)
-    assert contents(copy)["conf.toml"] == contents(source)["conf.toml"] and "extra.toml" in contents(copy)
+    assert contents(copy)["conf.toml"] == contents(source)["conf.toml"]
+    assert "extra.toml" in contents(copy)
     clone(source, tmp_path / "to", delete=True)
     assert set(contents(copy)) == {"conf.toml", ".gitignore", "notes.txt", "data/p", *FILES}
 

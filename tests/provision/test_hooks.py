@@ -43,7 +43,8 @@ def test_a_hook_runs_once_in_data_and_is_tagged(confdir):
     )
     before = contents(folder)
     assert consolidate(folder) == []
-    assert contents(folder) == before and sorted(os.listdir(folder / "data")) == ["made", "made.tag"]
+    assert contents(folder) == before
+    assert sorted(os.listdir(folder / "data")) == ["made", "made.tag"]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,9 @@ def test_a_fetch_yields_the_real_content(confdir, tmp_path, reach, name):
     (far / "to-folder").symlink_to("folder")
     consolidate(folder := confdir(fetch(f"{reach(far)}/{name}")))
     product = folder / ("data/got/inner" if "folder" in name else "data/got")
-    assert product.read_text() == "x" and not product.is_symlink() and not (folder / "data/got").is_symlink()
+    assert product.read_text() == "x"
+    assert not product.is_symlink()
+    assert not (folder / "data/got").is_symlink()
     (far / "a $file").write_text("y")
     assert why(folder) == {}
     consolidate(folder, refetch_all=True)

@@ -70,7 +70,8 @@ def test_a_newer_format_is_refused_by_name(source):
 
 def test_drift_tells_each_side_and_each_key_and_resync_clears_it(source):
     rootdir = init(source, overrides={"compute_units.u.fps.leak": 0.9})
-    assert drifted(rootdir) == {} and drift(rootdir).changes == []
+    assert drifted(rootdir) == {}
+    assert drift(rootdir).changes == []
     edit(source, 'exec = "x", fps = { gain = 0.1, leak = 0.5', 'exec = "y", fps = { gain = 0.3, leak = 0.6')
     edit(source, '"calib"', '"notes.txt"')
     (source / "scripts/tool").rename(source / "scripts/new")
@@ -83,7 +84,8 @@ def test_drift_tells_each_side_and_each_key_and_resync_clears_it(source):
     changes = {change.key: change[1:] for change in drift(rootdir).changes if change.key != "hooks"}
     assert changes == {"compute_units.u.exec": ("x", "y", True), GAIN: (0.1, 0.3, False)}
     resync(rootdir)
-    assert drifted(rootdir) == {} and (rootdir / "initdata/flat").read_text() == "n"
+    assert drifted(rootdir) == {}
+    assert (rootdir / "initdata/flat").read_text() == "n"
     assert confresolve(rootdir).compute_units["u"].fps == {"gain": 0.3, "leak": 0.9}
     assert resync(rootdir).actions == []
 
@@ -158,8 +160,10 @@ def test_a_kind_is_pinned_tracked_and_exported(source, tmp_path, monkeypatch):
     assert drifted(rootdir) == {"kind/bench.toml": ("modified", "unchanged")}
     resync(rootdir)
     copy = export(rootdir, tmp_path / "out")
-    assert confresolve(copy) == confresolve(rootdir) and confresolve(copy).variables["_from_kind"] == 2
-    assert consolidate(copy) == [] and (init(copy) / "initdata/flat").read_text() == "one"
+    assert confresolve(copy) == confresolve(rootdir)
+    assert confresolve(copy).variables["_from_kind"] == 2
+    assert consolidate(copy) == []
+    assert (init(copy) / "initdata/flat").read_text() == "one"
 
 
 def test_a_confdir_and_its_rootdir_may_move_together(source, tmp_path):
@@ -173,7 +177,8 @@ def test_a_change_of_env_fetches_nothing_anew(source):
     rootdir = init(source)
     (source / "calib").write_text("two")
     resync(rootdir, overrides={"env.THREADS": 2})
-    assert (rootdir / "initdata/flat").read_text() == "one" and consolidate(source) == []
+    assert (rootdir / "initdata/flat").read_text() == "one"
+    assert consolidate(source) == []
 
 
 def test_a_former_product_stays_while_a_stream_loads_it(source):
@@ -201,7 +206,8 @@ def test_identity_is_that_of_init_whatever_the_rootdir_says_now(source):
 def test_a_confdir_that_does_not_parse_makes_no_product_drift(source):
     rootdir = init(source)
     edit(source, "gain = 0.1", "gain = ")
-    assert drifted(rootdir) == {"conf/conf.toml": ("modified", "unchanged")} and drift(rootdir).problems
+    assert drifted(rootdir) == {"conf/conf.toml": ("modified", "unchanged")}
+    assert drift(rootdir).problems
 
 
 def test_an_export_has_the_toml_files_that_were_not_merged(source, tmp_path):

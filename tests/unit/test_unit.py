@@ -30,14 +30,16 @@ def test_a_unit_sees_live_changes_and_sleeps_between_frames(machine):
     cpu = min(os.sched_getaffinity(0))
     pipeline = machine.running(INPUT + gain(fps=f'gain = 2.0\nprocinfo.taskset = "{cpu}"'))
     frame, result = passes(pipeline, result="scaled")
-    assert np.allclose(result, 2 * frame) and pipeline.get("amp.procinfo.triggersname") == "input"
+    assert np.allclose(result, 2 * frame)
+    assert pipeline.get("amp.procinfo.triggersname") == "input"
     pipeline.set({"amp.gain": 3})
     frame, result = passes(pipeline, result="scaled")
     assert np.allclose(result, 3 * frame)
     process = psutil.Process(pids(pipeline)["amp"][1])
     wakes = process.num_ctx_switches().voluntary
     assert pipeline.state().streams["scaled"].rate_hz == 0
-    assert process.num_ctx_switches().voluntary - wakes <= 3 and process.cpu_affinity() == [cpu]
+    assert process.num_ctx_switches().voluntary - wakes <= 3
+    assert process.cpu_affinity() == [cpu]
 
 
 def test_rtprio_is_taken_or_said_to_be_refused(machine):
@@ -51,9 +53,10 @@ def test_trigger_modes_and_loopcntmax(machine, mode, needs_frames):
     timeout = 60 if needs_frames else 0.01
     procinfo = f"triggermode = {mode}, loopcntMax = 3, triggerdelay = 0.01, triggertimeout = {timeout}"
     pipeline = machine.running(INPUT + gain(fps=f"procinfo = {{ {procinfo} }}"))
-    for count in range(3 * needs_frames):
-        eventually(lambda count=count: pipeline.get("amp.status.frames") == count)
-        passes(pipeline, result="scaled")
+    if needs_frames:
+        for count in range(3):
+            eventually(lambda count=count: pipeline.get("amp.status.frames") == count)
+            passes(pipeline, result="scaled")
     eventually(lambda: pipeline.state(rates=False).units["amp"].run == "finished")
     assert pipeline.get("amp.status.frames") == 3
 
@@ -69,7 +72,8 @@ def test_the_delay_stops_after_one_frame_unless_told(machine):
     pipeline = machine.running(
         INPUT + delay("a", "input", "output").replace("loopcntMax = -1", "triggertimeout = 60")
     )
-    assert machine.heard.said("stops after one frame") and flows(pipeline)
+    assert machine.heard.said("stops after one frame")
+    assert flows(pipeline)
     eventually(lambda: pipeline.state(rates=False).units["a"].run == "finished")
 
 
