@@ -30,7 +30,7 @@ def tmuxp_sessions(count):
 def goal_for(count):
     if count < 20:
         return None
-    return 5 if ENGINE == "milk" else 2
+    return 4.5 if ENGINE == "milk" else 2
 
 
 def rows(scale):

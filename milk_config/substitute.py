@@ -8,7 +8,7 @@ from milk_config import limits, references
 from milk_config.errors import suggest
 from milk_config.expand import Lineage
 from milk_config.schema import UNSUBSTITUTED
-from milk_config.tree import BASE, FAILED, Faults, KeyPath, Tree, copied, join_key, merge, plain_text
+from milk_config.tree import BASE, FAILED, Faults, KeyPath, Tree, copied, find, join_key, merge, plain_text
 
 # The states of a slot. Not an enum: looking up its members would slow the loop in `settle`.
 _NEW = "new"
@@ -185,8 +185,10 @@ class _Substitution:
         if key == "index":
             return self._copy_number(slot)
         if key[:1] == ".":
-            unit = _unit_of(slot, key)
-            value = _descend(self.tree["compute_units"][unit], key[1:], key)
+            unit = find(self.tree, ("compute_units", _unit_of(slot, key)))
+            if type(unit) is not dict:
+                raise ValueError(f"{{{key}}} means something only inside a compute unit, which is a table")
+            value = _descend(unit, key[1:], key)
         elif key.startswith(_UNREFERABLE) and key.partition(".")[0] in _UNREFERABLE:
             raise ValueError(f"{{{key}}}: hooks and dataloads cannot be referenced")
         else:

@@ -307,7 +307,9 @@ class Machine:
         return found
 
     def commands(self, ending=""):
-        return [process.command for process in self.processes() if process.command.endswith(ending)]
+        """milk cuts NAME:command in two, in place, so a colon in `ending` may have become a space."""
+        endings = (ending, ending.replace(":", " "))
+        return [process.command for process in self.processes() if process.command.endswith(endings)]
 
     def assert_cold(self):
         """No process, session, FPS, link or claim is left."""

@@ -18,7 +18,7 @@ from milk_config.tree import KeyPath
 from milk_pipes.provision.confdir import as_confdir, conf_files, is_remote, local_source
 from milk_pipes.provision.hashes import Hasher, size_of
 from milk_pipes.system import files
-from milk_pipes.system.listener import QUIET, Action, Listener
+from milk_pipes.system.listener import QUIET, Action, Failure, Listener
 from milk_pipes.system.locks import locked
 
 
@@ -171,10 +171,16 @@ class Hooks:
         for hook in self.hooks:
             hasher = Hasher(self.hashes)
             if why := self._why(hook, hasher, refetch):
-                done.append(Action("run", hook.id, why))
-                listener.actions(done[-1:])
+                action = Action("run", hook.id, why)
                 hasher.used.clear()
-                self._run(hook, hasher, lock, listener)
+                listener.began(action)
+                try:
+                    self._run(hook, hasher, lock, listener)
+                except (Exception, KeyboardInterrupt) as error:
+                    listener.failures([Failure.from_error(action, error)])
+                    raise
+                listener.actions([action])
+                done.append(action)
             elif hasher.used != self._tags[hook.id]["stamps"]:  # touched or moved, and still the same
                 with suppress(OSError):
                     files.write_toml(self._tag_path(hook), {**self._tags[hook.id], "stamps": hasher.used})
