@@ -38,6 +38,10 @@ class ConfigError(MilkPipesError):
         return "\n".join(map(str, self.problems))
 
 
+def counted(number: int, thing: str) -> str:
+    return f"{number} {thing}" if number == 1 else f"{number} {thing}s"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A clause that offers the known name nearest to `name`, or nothing when none is near."""
     # Each comparison is slow, and a large configuration can hold thousands of mistakes.

@@ -10,7 +10,7 @@ from milk_config.layout import INCOMING, StrPath
 from milk_pipes.engine.ledger import make_state_folder
 from milk_pipes.engine.params import Value
 from milk_pipes.operate import commands
-from milk_pipes.operate.commands.job import Job
+from milk_pipes.operate.commands.view import View
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.observe.locate import locate
 from milk_pipes.system.listener import QUIET, Action, Listener
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from milk_config.model import Plan
     from milk_pipes.engine.stream import Stream
     from milk_pipes.operate.commands.graph import Graph
+    from milk_pipes.operate.commands.job import Job
     from milk_pipes.operate.commands.status import State
     from milk_pipes.operate.decide.tuning import Difference
     from milk_pipes.operate.records.snapshots import Snapshot
@@ -55,12 +56,12 @@ class Pipeline:
         """The rootdir's configuration, read afresh."""
         return confresolve(self.rootdir)
 
-    def _looking(self) -> Job:
-        return Job(self._site, self.listener, "look", dry_run=True)
+    def _looking(self) -> View:
+        return View(self._site, self.listener)
 
     @contextmanager
-    def _changing(self, command: str, dry_run: bool = False) -> Iterator[Job]:
-        job = Job(self._site, self.listener, command, dry_run)
+    def _changing(self, command: str, dry_run: bool = False) -> "Iterator[Job]":
+        job = commands.job.Job(self._site, self.listener, command, dry_run)
         thread = threading.get_ident()
         if dry_run or thread in self._threads_with_lock:  # a plan's Python task calls back in
             yield job
@@ -85,7 +86,7 @@ class Pipeline:
 
     def plans(self) -> "dict[str, Plan]":
         """The plans that may run."""
-        return commands.plans.available_plans(self._looking())
+        return commands.plans.available_plans(self.config)
 
     def deploy(self, *, dry_run: bool = False) -> list[Action]:
         """Check, claim, create each FPS, load the data and start the conf processes."""
@@ -134,9 +135,9 @@ class Pipeline:
 
     def linkages(self) -> dict[str, bool]:
         """Each linkage, and whether it is applied."""
-        job = self._looking()
-        applied = job.look().applied.settings.modes
-        return {mode: mode in applied for mode in job.config.systemlinkage}
+        view = self._looking()
+        applied = view.look().applied.settings.modes
+        return {mode: mode in applied for mode in view.config.systemlinkage}
 
     # Edits
 
@@ -164,7 +165,7 @@ class Pipeline:
 
     def get(self, key: str) -> Any:
         """The live value of CU.PARAM; for a bare CU, all its values."""
-        return commands.tune.get(self._looking(), key)
+        return commands.values.get(self._looking(), key)
 
     def set(self, values: Mapping[str, Value]) -> list[Action]:
         """Write live values by CU.PARAM: all of them or, if one is wrong, none."""
@@ -174,7 +175,7 @@ class Pipeline:
 
     def diff(self) -> "list[Difference]":
         """The live values that differ from the configuration."""
-        return commands.tune.diff(self._looking())
+        return commands.values.diff(self._looking())
 
     def snapshot(self, name: str | None = None, *, keep: bool = False) -> "Snapshot":
         """Save the tuned values. `keep` also records them as overrides, for every later deploy."""

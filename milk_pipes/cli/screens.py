@@ -6,10 +6,10 @@ from itertools import zip_longest
 
 import click
 
+from milk_config.errors import counted
 from milk_pipes.cli.terminal import height, padded, table, visible_length, width, wrapped
 from milk_pipes.operate.commands.status import State, StreamState, UnitState
 from milk_pipes.operate.decide.state import PipelineState
-from milk_pipes.operate.model.changes import counted
 from milk_pipes.operate.model.live import WorkerStatus
 
 _COLOURS: dict[str, str] = {

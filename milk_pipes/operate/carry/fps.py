@@ -11,30 +11,32 @@ from milk_pipes.operate.model.changes import DestroyFps, ForgetUnit, InitFps
 from milk_pipes.operate.model.units import Role, UnitSpec
 from milk_pipes.operate.programs.calls import Call, run_calls, why_no_fps
 from milk_pipes.operate.programs.kinds import KINDS
-from milk_pipes.operate.programs.protocol import Place
 from milk_pipes.operate.records.workers import remove_record
 from milk_pipes.system import files
 
 
 def init_fps(work: Work, changes: Sequence[InitFps]) -> Iterator[Result]:
     (work.site.rootdir / "work").mkdir(exist_ok=True)
-    calls = {change.unit: _fpsinit(work, change.spec) for change in changes}
+    calls = {}
     for change in changes:
         work.engine.fps_path(change.spec.fps_name).unlink(missing_ok=True)  # fpsinit would keep its values
-    ended = dict(zip(calls, run_calls(calls.values()), strict=True))
+        if not KINDS[change.spec.kind].init_directly(change.spec, work.place()):
+            calls[change.unit] = _fpsinit(work, change.spec)
+    fpsinits = dict(zip(calls, run_calls(calls.values()), strict=True))
 
     def finish(change: InitFps) -> None:
         path = work.engine.fps_path(change.spec.fps_name)
-        if ended[change.unit].failure or not path.exists():
+        fpsinit = fpsinits.get(change.unit)
+        if fpsinit and (fpsinit.failure or not path.exists()):
             path.unlink(missing_ok=True)
-            raise MilkPipesError(f"{change.unit}: {why_no_fps(ended[change.unit])}")
+            raise MilkPipesError(f"{change.unit}: {why_no_fps(fpsinit)}")
         write_values(work, change.unit, change.values)
 
     yield from each_attempted(changes, finish)
 
 
 def _fpsinit(work: Work, spec: UnitSpec) -> Call:
-    place = Place(work.site.rootdir, work.engine, work.site.name)
+    place = work.place()
     argv = KINDS[spec.kind].init_argv(spec.program, spec.fps_name, place)
     assert argv, "a unit has a signature only if it has this"
     return Call(argv, place.environment(spec.program), work.site.rootdir / "work")

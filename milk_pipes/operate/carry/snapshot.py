@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from milk_config import MilkPipesError
+from milk_config.errors import counted
 from milk_config.tree import toml_text
 from milk_pipes.operate.carry.work import Result, Work
-from milk_pipes.operate.model.changes import TakeSnapshot, counted
+from milk_pipes.operate.model.changes import TakeSnapshot
 from milk_pipes.operate.records.snapshots import LAST, new_path, snapshot_folder, write_snapshot
 from milk_pipes.system.listener import Outcome
 

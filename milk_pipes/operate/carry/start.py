@@ -21,7 +21,7 @@ from milk_pipes.operate.model.live import LiveUnit
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.observe.live import look
 from milk_pipes.operate.programs.kinds import KINDS
-from milk_pipes.operate.programs.protocol import Place, ProgramKind
+from milk_pipes.operate.programs.protocol import ProgramKind
 from milk_pipes.system.listener import Outcome
 from milk_pipes.system.secrets import fetch_secrets
 from milk_pipes.system.waiting import patience, wait_for
@@ -113,7 +113,7 @@ class _Starter:
         work = self.work
         spec = work.applied.units[change.unit]
         kind = KINDS[spec.kind]
-        place = Place(work.site.rootdir, work.engine, work.site.name)
+        place = work.place()
         argv = kind.start_argv(spec.program, spec.fps_name, self.role, place)
         secrets = fetch_secrets(dict(spec.program.secrets))
         flow = work.look_at(change.unit).flow if self.role is Role.RUN else Flow()

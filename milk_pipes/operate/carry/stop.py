@@ -14,7 +14,6 @@ from milk_pipes.operate.model.changes import CloseSession, StopConf, StopRun, Un
 from milk_pipes.operate.model.live import LiveUnit, Worker
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.programs.kinds import KINDS
-from milk_pipes.operate.programs.protocol import Place
 from milk_pipes.operate.records.workers import remove_record
 from milk_pipes.system import families
 from milk_pipes.system.waiting import wait_for
@@ -74,7 +73,7 @@ def _ask_to_stop(
     """Start the unit's own stop command, if it has one that can be run. `stack` ends that."""
     if not unit.spec or not unit.fps:
         return None
-    place = Place(work.site.rootdir, work.engine, work.site.name)
+    place = work.place()
     # milk would type Ctrl-C into whichever session begins with the name, so it is shown no tmux.
     env = place.environment(unit.spec.program) | {"TMUX": f"{work.site.rundir}/no-tmux,0,0"}
     quiet = subprocess.DEVNULL

@@ -13,6 +13,7 @@ from milk_pipes.operate.model.changes import Change
 from milk_pipes.operate.model.live import LiveUnit, Streams
 from milk_pipes.operate.observe.live import look_at_unit
 from milk_pipes.operate.observe.streams import read_streams
+from milk_pipes.operate.programs.protocol import Place
 from milk_pipes.operate.records.applied import write_applied
 from milk_pipes.operate.records.claim import read_claim
 from milk_pipes.system.listener import Action, Outcome
@@ -56,6 +57,9 @@ class Work:
         self.claim = read_claim(self.site.shm_dir, self.site.name)
         self.engine = self.site.engine(self.claim)
         self.applied = self.claim.applied if self.claim else Applied()
+
+    def place(self) -> Place:
+        return Place(self.site.rootdir, self.engine, self.site.name)
 
     def fps_name(self, unit: str) -> str:
         return (self.applied.units.get(unit) or self.seen[unit]).fps_name

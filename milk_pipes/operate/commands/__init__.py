@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         apply,
         attach,
         graph,
+        job,
         link,
         plans,
         snapshot,
@@ -19,7 +20,21 @@ if TYPE_CHECKING:
         teardown,
         tune,
         up,
+        values,
     )
 
-__all__ = ["apply", "attach", "graph", "link", "plans", "snapshot", "status", "teardown", "tune", "up"]
+__all__ = [
+    "apply",
+    "attach",
+    "graph",
+    "job",
+    "link",
+    "plans",
+    "snapshot",
+    "status",
+    "teardown",
+    "tune",
+    "up",
+    "values",
+]
 __getattr__ = lazy_submodules(__name__, __all__)

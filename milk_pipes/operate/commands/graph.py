@@ -9,7 +9,7 @@ from milk_config import Config, MilkPipesError, confresolve
 from milk_config.errors import unknown
 from milk_config.layout import StrPath
 from milk_pipes.operate import observe
-from milk_pipes.operate.commands.job import Job
+from milk_pipes.operate.commands.view import View
 from milk_pipes.operate.model.flow import Flow, flow_of
 from milk_pipes.operate.observe.live import look
 from milk_pipes.operate.observe.locate import site_for_folder
@@ -51,15 +51,15 @@ def graph(confdir: StrPath) -> Graph:
     return _graph(config, {name: flow_of(spec) for name, spec in specs.items()}, modes=())
 
 
-def live_graph(job: Job) -> Graph:
+def live_graph(view: View) -> Graph:
     """By the live values and the linkages in force; where there are none, by the configuration."""
-    live = job.look()
+    live = view.look()
     modes = live.applied.settings.modes
     if live.claim and not live.claim.flaw:
         flows = {name: unit.flow for name, unit in live.units.items()}
     else:
-        flows = {name: flow_of(spec) for name, spec in job.reader(live).units(live.applied, modes).items()}
-    return _graph(job.config, flows, modes)
+        flows = {name: flow_of(spec) for name, spec in view.reader(live).units(live.applied, modes).items()}
+    return _graph(view.config, flows, modes)
 
 
 def _graph(config: Config, flows: Mapping[str, Flow], modes: Collection[str]) -> Graph:

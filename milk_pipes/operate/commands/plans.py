@@ -28,8 +28,8 @@ from milk_pipes.provision.rootdir import conf_folder
 from milk_pipes.system.listener import Action
 
 
-def available_plans(job: Job) -> dict[str, Plan]:
-    return plans_of(job.config)
+def available_plans(config: Config) -> dict[str, Plan]:
+    return plans_of(config)
 
 
 def run_plan(job: Job, name: str, units: Sequence[str], pipeline: object) -> None:

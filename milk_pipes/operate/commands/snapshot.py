@@ -3,17 +3,20 @@
 from typing import Any
 
 from milk_config import ConfigError, MilkPipesError, Problem, confresolve
+from milk_config.errors import counted
 from milk_config.layout import PROVENANCE, read_provenance
 from milk_config.references import escape
 from milk_config.tree import toml_text
 from milk_pipes.engine.params import Value
 from milk_pipes.operate.commands.job import Job
-from milk_pipes.operate.commands.tune import require_deployed, warn_if_without_effect
+from milk_pipes.operate.commands.tune import warn_if_without_effect
+from milk_pipes.operate.commands.view import View
 from milk_pipes.operate.decide import switches
-from milk_pipes.operate.decide.assignments import UnknownParameterError, assignment, changes_by_hand
+from milk_pipes.operate.decide.assignments import assignment, changes_by_hand
+from milk_pipes.operate.decide.parameters import UnknownParameterError
 from milk_pipes.operate.decide.state import Accepts, require
 from milk_pipes.operate.decide.tuning import Tuned
-from milk_pipes.operate.model.changes import RecordUnit, counted
+from milk_pipes.operate.model.changes import RecordUnit
 from milk_pipes.operate.model.live import Live
 from milk_pipes.operate.model.units import ParamRef
 from milk_pipes.operate.records.snapshots import (
@@ -29,13 +32,13 @@ from milk_pipes.system import files
 from milk_pipes.system.listener import Action
 
 
-def snapshots(job: Job) -> list[Snapshot]:
-    return all_snapshots(snapshot_folder(job.site.rootdir))
+def snapshots(view: View) -> list[Snapshot]:
+    return all_snapshots(snapshot_folder(view.site.rootdir))
 
 
 def snapshot(job: Job, name: str | None, keep: bool) -> Snapshot:
     live = job.look()
-    require_deployed(job, live.claim)
+    job.require_deployed(live.claim)
     tuned = job.tuned(live)
     path = new_path(snapshot_folder(job.site.rootdir), name)
     is_reused = path.exists()
@@ -86,7 +89,7 @@ def _overrides_for(job: Job, live: Live, values: Tuned) -> dict[str, Any]:
 
 def restore(job: Job, name: str) -> None:
     live = job.look()
-    require_deployed(job, live.claim)
+    job.require_deployed(live.claim)
     stored = find_snapshot(snapshot_folder(job.site.rootdir), name)
     _require_linkages_of(job, live, stored)
     values = _restorable_values(job, live, stored)

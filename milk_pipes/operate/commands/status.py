@@ -8,7 +8,7 @@ from milk_config import Config, MilkPipesError
 from milk_config.layout import is_rootdir
 from milk_pipes.engine import header
 from milk_pipes.operate import observe
-from milk_pipes.operate.commands.job import Job
+from milk_pipes.operate.commands.view import View
 from milk_pipes.operate.decide.state import PipelineState, flaws, state_of
 from milk_pipes.operate.host import logs
 from milk_pipes.operate.host.site import Site, machine_shm_dir
@@ -73,9 +73,9 @@ class Deployment(NamedTuple):
     rootdir: Path | None
 
 
-def state(job: Job, rates: bool) -> State:
-    site = job.site
-    live = job.look()
+def state(view: View, rates: bool) -> State:
+    site = view.site
+    live = view.look()
     streams = _stream_names(live)
     hertz, starved = observe.rates.measure_rates(site, live, streams) if rates else ({}, [])
     warnings = _warnings(site, live, starved)
@@ -91,8 +91,8 @@ def state(job: Job, rates: bool) -> State:
         reasons=reasons,
         units={name: _unit_state(site, name, unit, warnings[name]) for name, unit in live.units.items()},
         streams={name: _stream_state(site, live, name, hertz.get(name)) for name in streams},
-        tuned=len(job.tuned(live)),
-        drift=_drift_notes(job, live),
+        tuned=len(view.tuned(live)),
+        drift=_drift_notes(view, live),
     )
 
 
@@ -149,7 +149,7 @@ def _in_words(worker: Worker) -> str:
     return str(worker.status)
 
 
-def _drift_notes(job: Job, live: Live) -> list[str]:
+def _drift_notes(view: View, live: Live) -> list[str]:
     if not is_rootdir(live.rootdir):
         return []
     try:
@@ -158,7 +158,7 @@ def _drift_notes(job: Job, live: Live) -> list[str]:
         return [str(error)]
     notes = [f"{key} changed in the confdir" for key in found.source_changes]
     notes += [f"{key} was edited in the rootdir" for key in found.local_changes]
-    config = job.config_if_any()
+    config = view.config_if_any()
     if live.applied.units and config and not _is_applied(config, live.applied):
         notes.append("the rootdir has changes that are not applied")
     return notes + found.problems[:1]
@@ -182,7 +182,7 @@ def deployed_pipelines() -> list[Deployment]:
     for claim in all_claims(machine_shm_dir()):
         site = Site(claim.name, claim.rootdir or Path("/nonexistent"))
         try:
-            now = state_of(Job(site, QUIET, "list").look())
+            now = state_of(View(site, QUIET).look())
         except (MilkPipesError, OSError):  # another user's FPS, or an engine that we lack
             now = PipelineState.UNKNOWN
         found.append(Deployment(claim.name, now, claim.loop_number, claim.engine, claim.user, claim.rootdir))

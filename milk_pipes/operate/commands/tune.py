@@ -1,45 +1,23 @@
-"""get, set and diff."""
+"""set: writing live values by hand."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from milk_config import ConfigError, MilkPipesError, Problem
-from milk_pipes.engine.params import Value
 from milk_pipes.operate.commands.job import Job
 from milk_pipes.operate.decide import gate, switches
-from milk_pipes.operate.decide.assignments import assignment, changes_by_hand, find_parameter, fps_of
+from milk_pipes.operate.decide.assignments import assignment, changes_by_hand
 from milk_pipes.operate.decide.gate import Admitted
 from milk_pipes.operate.decide.switches import Authority
-from milk_pipes.operate.decide.tuning import Difference, differences
-from milk_pipes.operate.model.applied import Applied, Claim
+from milk_pipes.operate.model.applied import Applied
 from milk_pipes.operate.model.changes import SetValue
-from milk_pipes.operate.model.goal import with_configured_values
 from milk_pipes.operate.model.units import ParamRef
-
-
-def require_deployed(job: Job, claim: Claim | None) -> Claim:
-    if not claim:
-        raise MilkPipesError(
-            f"{job.site.name} is cold, so it has no live values; run `milk-pipes deploy` first"
-        )
-    return claim
-
-
-def get(job: Job, dotted: str) -> Value | dict[str, Value]:
-    """One value, or for a bare unit all of them."""
-    ref = ParamRef.parse(dotted)
-    claim, units = job.look_at_few([ref.unit])
-    require_deployed(job, claim)
-    values = fps_of(units, ref.unit).values
-    if dotted == ref.unit:
-        return dict(values)
-    return values[find_parameter(units, ref).key]
 
 
 def set_values(job: Job, given: Mapping[str, Any]) -> None:
     """Every name and value is checked before any is written."""
     claim, units = job.look_at_few({ParamRef.parse(dotted).unit for dotted in given})
-    applied = require_deployed(job, claim).applied
+    applied = job.require_deployed(claim).applied
     values = {}
     problems = []
     for dotted, typed in given.items():
@@ -66,14 +44,3 @@ def warn_if_without_effect(job: Job, admitted: Admitted, applied: Applied) -> No
             job.listener.warning(
                 f"{change.unit} is stopped, and starting it puts {change.key} back as configured"
             )
-
-
-def diff(job: Job) -> list[Difference]:
-    """Against what the rootdir now says, which a resync may have changed since it was applied."""
-    live = job.look()
-    require_deployed(job, live.claim)
-    specs = dict(job.specs(live))
-    for name, spec in live.applied.units.items():
-        if name in job.config.compute_units:
-            specs[name] = with_configured_values(spec, job.config, name, live.applied.settings.modes)
-    return differences(live, specs)

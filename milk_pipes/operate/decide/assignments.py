@@ -1,24 +1,17 @@
-"""Values given by hand, as CU.PARAM=VALUE or from a snapshot: what they name, and what they change."""
+"""Values given by hand, as CU.PARAM=VALUE or from a snapshot: how they are read, and what they change."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from milk_config import MilkPipesError
-from milk_config.errors import unknown
 from milk_config.overrides import read_value, split_assignment
 from milk_config.procinfo import TRIGGER_NAME
-from milk_pipes.engine.params import ONOFF_WORDS, FpsState, Param, Value, is_output, is_text, same
+from milk_pipes.engine.params import ONOFF_WORDS, Param, Value, is_output, is_text, same
 from milk_pipes.operate.decide import gate
+from milk_pipes.operate.decide.parameters import Units, find_parameter, fps_of
 from milk_pipes.operate.model.changes import SetValue
-from milk_pipes.operate.model.live import LiveUnit
 from milk_pipes.operate.model.units import ParamRef
-
-Units = Mapping[str, LiveUnit]
-
-
-class UnknownParameterError(MilkPipesError):
-    """There is no such unit, or it has no such parameter."""
 
 
 class AsTyped(str):
@@ -40,30 +33,6 @@ class AsTyped(str):
 def as_typed(assignments: Iterable[str]) -> dict[str, Value]:
     """From texts of the form CU.PARAM=VALUE."""
     return {dotted: AsTyped(text) for dotted, text in map(split_assignment, assignments)}
-
-
-def fps_of(units: Units, name: str) -> FpsState:
-    if name not in units:
-        raise UnknownParameterError(unknown("unit", name, units))
-    unit = units[name]
-    if unit.fps:
-        return unit.fps
-    if unit.spec and not unit.spec.signature:
-        raise MilkPipesError(f"{name} is a `{unit.spec.kind}` unit, with no parameters")
-    raise MilkPipesError(f"{name} has no FPS that can be read; see `milk-pipes state`")
-
-
-def find_parameter(units: Units, ref: ParamRef) -> ParamRef:
-    """The parameter that `ref` means. Its key may begin with `fps.`, as in conf.toml."""
-    params = fps_of(units, ref.unit).params
-    key = ref.key if ref.key in params else ref.key.removeprefix("fps.")
-    if not key:
-        raise MilkPipesError("expected CU.PARAM")
-    if key not in params:
-        raise UnknownParameterError(unknown("parameter", key, params))
-    if params[key].blocked:
-        raise MilkPipesError(f"{key} {params[key].blocked}")
-    return ParamRef(ref.unit, key)
 
 
 def assignment(units: Units, ref: ParamRef, given: Any) -> tuple[ParamRef, Value]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from milk_pipes.engine.params import FpsState, Value, same
 from milk_pipes.operate.decide import switches, tuning
+from milk_pipes.operate.decide.preserve import tuning_to_keep
 from milk_pipes.operate.model.changes import (
     Change,
     ClaimName,
@@ -166,7 +167,7 @@ def _kept_unit(name: str, unit: LiveUnit, old: UnitSpec, new: UnitSpec, live: Li
 def _fps_changes(name: str, unit: LiveUnit, old: UnitSpec, new: UnitSpec, live: Live) -> list[Change]:
     if _needs_another_fps(old, new) or not unit.fps_exists or name not in live.applied.initialised:
         tuned = {**live.applied.carried_over, **_tuning(name, unit, live)}
-        kept = tuning.tuning_to_keep(tuned, name, old, new)
+        kept = tuning_to_keep(tuned, name, old, new)
         return [InitFps(name, new, {**new.values, **kept}, tuple(kept))]
     if not unit.fps:  # it is damaged, which `state` reports
         return []

@@ -1,6 +1,5 @@
 """The shell scripts that run in our tmux windows. Whatever goes into one is quoted here."""
 
-import re
 import shlex
 import time
 from collections.abc import Mapping, Sequence
@@ -77,7 +76,8 @@ def logger_script(log: Path) -> str:
 
 
 def _exports(variables: Mapping[str, str]) -> str:
-    usable = [
-        name for name in variables if name not in _NOT_EXPORTED and re.fullmatch(r"(?a)(?!\d)\w+", name)
-    ]
-    return " ".join(f"{name}={shlex.quote(variables[name])}" for name in usable)
+    assignments = []
+    for name, value in variables.items():
+        if name.isascii() and name.isidentifier() and name not in _NOT_EXPORTED:
+            assignments.append(f"{name}={shlex.quote(value)}")
+    return " ".join(assignments)

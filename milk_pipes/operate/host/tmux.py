@@ -8,6 +8,7 @@ import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from milk_config import MilkPipesError
@@ -133,6 +134,7 @@ class Tmux:
         with subprocess.Popen(argv, env=env, cwd="/", stdin=pipe, stdout=pipe, stderr=pipe) as client:
             assert client.stdout and client.stderr
             try:
+                import_module("libtmux")  # it is about to be needed, and loads while the server starts
                 if not select.select([client.stdout], [], [], 3 * patience())[0]:
                     raise self._no_answer()
                 if not client.stdout.readline():

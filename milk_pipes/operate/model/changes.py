@@ -6,6 +6,7 @@ Each class says how it reads as an `Action`. One with no action only updates our
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from milk_config.errors import counted
 from milk_config.tree import toml_text
 from milk_pipes.engine import header
 from milk_pipes.engine.ledger import Ledger
@@ -283,7 +284,3 @@ ORDER: tuple[type[Change], ...] = (
 
 def in_order(changes: Iterable[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: ORDER.index(type(change)))
-
-
-def counted(number: int, thing: str) -> str:
-    return f"{number} {thing}" if number == 1 else f"{number} {thing}s"

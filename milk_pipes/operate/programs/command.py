@@ -2,7 +2,7 @@
 
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
-from milk_pipes.operate.model.units import Kind, Program, Role, Signature
+from milk_pipes.operate.model.units import Kind, Program, Role, Signature, UnitSpec
 from milk_pipes.operate.programs.executables import command_line
 from milk_pipes.operate.programs.protocol import Ask, Description, Place
 from milk_pipes.operate.programs.readiness import has_settled
@@ -14,6 +14,9 @@ class Command:
 
     def init_argv(self, program: Program, fps_name: str, place: Place) -> list[str] | None:
         return None
+
+    def init_directly(self, spec: UnitSpec, place: Place) -> bool:
+        return False
 
     def describe(self, made: Signature, ask: Ask) -> Description:
         return Description(Kind.COMMAND, None)  # never asked, as it has no `init_argv`

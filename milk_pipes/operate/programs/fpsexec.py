@@ -5,7 +5,7 @@ import re
 from milk_config.procinfo import ENDLESS
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
-from milk_pipes.operate.model.units import Kind, Program, Role, Signature
+from milk_pipes.operate.model.units import Kind, Program, Role, Signature, UnitSpec
 from milk_pipes.operate.programs.executables import command_line
 from milk_pipes.operate.programs.protocol import Ask, Description, Place
 from milk_pipes.operate.programs.readiness import has_settled
@@ -23,6 +23,9 @@ class Fpsexec:
 
     def init_argv(self, program: Program, fps_name: str, place: Place) -> list[str] | None:
         return [*self.argv(program, place), "-procinfo", f"{fps_name}:fpsinit"]
+
+    def init_directly(self, spec: UnitSpec, place: Place) -> bool:
+        return False
 
     def describe(self, made: Signature, ask: Ask) -> Description:
         """pyMilk does not say what a parameter is for, but the help does. It also marks a Python unit."""

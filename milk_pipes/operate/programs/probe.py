@@ -45,7 +45,7 @@ def probe(programs: Iterable[Program], place: Place) -> dict[Program, Answer]:
 def _scratch_call(argv: list[str], program: Program, place: Place, folder: Path) -> Call:
     folder.mkdir()
     private = dict.fromkeys(("MILK_SHM_DIR", "MILK_PROC_DIR", "MILK_UNIT_DIR"), str(folder))
-    return Call(argv, place.environment(program) | private | {"MILK_PIPES_NAME": ""}, folder)
+    return Call(argv, place.environment(program) | private, folder)
 
 
 def _signature_made(call: Call, ended: Ended, program: Program, place: Place) -> Signature:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from milk_pipes.engine.engines import Engine
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
-from milk_pipes.operate.model.units import Kind, Program, Role, Signature
+from milk_pipes.operate.model.units import Kind, Program, Role, Signature, UnitSpec
 
 
 class Place(NamedTuple):
@@ -45,6 +45,9 @@ class ProgramKind(Protocol):
 
     def init_argv(self, program: Program, fps_name: str, place: Place) -> list[str] | None:
         """The command line that makes its FPS and ends. None if it has no FPS, and so no conf process."""
+
+    def init_directly(self, spec: UnitSpec, place: Place) -> bool:
+        """Make its FPS from what `describe` found, if that is quicker than `init_argv` and gives the same."""
 
     def describe(self, made: Signature, ask: Ask) -> Description:
         """Complete what is known from the FPS that `init_argv` `made` in a scratch folder."""

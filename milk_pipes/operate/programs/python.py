@@ -6,9 +6,10 @@ from pathlib import Path
 from milk_config import MilkPipesError
 from milk_pipes import unit as unit_package
 from milk_pipes.engine.choice import EMBEDDED
+from milk_pipes.engine.embedded_fps import EmbeddedFps
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
-from milk_pipes.operate.model.units import Kind, Program, Role, Signature
+from milk_pipes.operate.model.units import Kind, Program, Role, Signature, UnitSpec
 from milk_pipes.operate.programs.executables import command_line, find_executable
 from milk_pipes.operate.programs.fpsexec import Fpsexec
 from milk_pipes.operate.programs.protocol import Ask, Description, Place
@@ -42,6 +43,14 @@ class PythonUnit(Fpsexec):
             limit = f"the embedded engine has stand-ins only for {' and '.join(_STAND_INS)}"
             raise MilkPipesError(f"{name} was not found on PATH, and {limit}")
         return command_line(program, place.folder)
+
+    def init_directly(self, spec: UnitSpec, place: Place) -> bool:
+        """This spares a start of Python. A shell script round the unit may do more in its fpsinit."""
+        if place.engine.name != EMBEDDED or self.argv(spec.program, place)[0] != sys.executable:
+            return False
+        declared = {key: (param, spec.defaults[key]) for key, param in spec.params.items()}
+        EmbeddedFps.create(str(place.engine.shm_dir), spec.fps_name, declared)
+        return True
 
     def describe(self, made: Signature, ask: Ask) -> Description:
         """Only the embedded engine takes a unit for Python before asking it, and there the FPS tells all."""
