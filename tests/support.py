@@ -148,6 +148,10 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
+def journal(pipeline):
+    return [json.loads(line) for line in (pipeline.rootdir / "logs/journal.jsonl").read_text().splitlines()]
+
+
 def verbs(actions):
     return [f"{action.verb} {action.subject}" for action in actions]
 

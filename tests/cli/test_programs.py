@@ -123,3 +123,31 @@ def test_completion_in_other_shells(embedded, shell, setup):
     terminal.shows("READY")
     terminal.type("milk-pipes link -p demo s", "Tab")
     assert "milk-pipes link -p demo sim" in terminal.shows("demo sim")
+
+
+def test_a_long_command_collects_its_garbage(embedded):
+    """`state --watch` and a plan's task both run for hours."""
+    task = """
+import weakref
+
+class Ring:
+    def __init__(self):
+        self.itself = self
+
+def litter(pipeline):
+    rings = weakref.WeakSet(Ring() for _ in range(300_000))
+    print("left:", len(rings))
+"""
+    embedded.pipeline('[plans.long]\nsteps = ["litter"]\naccepts = "any"', {"scripts/plans.py": task})
+    output = embedded.run("milk-pipes", "long", "-p", "demo").stdout
+    assert int(output.split()[1]) < 50_000
+
+
+@pytest.mark.parametrize("words", ["state --no-rates", "get a.delaysec", "set a.delaysec=0.002"])
+def test_quick_commands_load_nothing_heavy(embedded, words):
+    embedded.running(CHAIN)
+    env = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    log = embedded.run("milk-pipes", *words.split(), "-p", "demo", env=env).stderr
+    loaded = {line.split("|")[-1].strip().partition(".")[0] for line in log.splitlines()}
+    assert "milk_pipes" in loaded
+    assert not loaded & {"numpy", "astropy", "libtmux", "psutil", "rich"}

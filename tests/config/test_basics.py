@@ -241,3 +241,8 @@ def test_a_line_inside_a_value_is_no_table_header(confdir, value):
     with pytest.raises(ConfigError) as caught:
         confresolve(confdir(f"_note = {value}\n[compute_units.a]\n"))
     assert [problem.line for problem in caught.value.problems] == [8]
+
+
+def test_a_reference_within_a_unit_that_is_no_table(confdir):
+    with pytest.raises(ConfigError, match="means something only inside a compute unit, which is a table"):
+        confresolve(confdir('compute_units.u = ["{.x}"]'))

@@ -350,3 +350,23 @@ def test_a_stream_that_loses_its_source_loses_that_data(machine, conf):
     assert "create flat" in verbs(pipeline.apply())
     assert not machine.read("flat").any()
     assert machine.path("flat").stat().st_ino == inode
+
+
+def test_a_dry_run_names_each_reader_that_may_be_restarted(embedded, conf):
+    pipeline = embedded.running(CHAIN + gain(fps='source = "output"'))
+    edit(conf, "[4, 3]", "[2, 6]")
+    planned = pipeline.apply(dry_run=True, restart=True)
+    assert [str(action) for action in planned[-2:]] == [
+        "restart b: only if middle is made anew",
+        "restart amp: only if output is made anew",
+    ]
+    done = pipeline.apply(restart=True)
+    assert done[: len(planned) - 2] == planned[:-2]
+    assert verbs(done[len(planned) - 2 :]) == ["stop b", "start b", "stop amp", "start amp"]
+
+
+def test_a_dry_run_tells_of_a_switch_that_a_new_unit_would_not_get(embedded, conf):
+    pipeline = embedded.running(CHAIN)
+    write_confdir(conf, CHAIN + gain(fps="loopON = true"))
+    pipeline.apply(dry_run=True)
+    assert embedded.heard.said("amp.loopON is a switch")

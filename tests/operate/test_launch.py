@@ -245,3 +245,32 @@ def test_more_units_than_one_tmux_call_could_name(embedded):
     assert state(pipeline) == "running"
     pipeline.teardown()
     embedded.assert_cold()
+
+
+def test_a_server_that_we_start_gets_none_of_the_callers_environment(embedded, monkeypatch):
+    for name in ("ONLY_THE_CALLERS", "SSH_AUTH_SOCK"):  # tmux copies the second into new sessions
+        monkeypatch.setenv(name, "token")
+    embedded.running(CHAIN)
+    server = psutil.Process(int(embedded.tmux("display-message", "-p", "#{pid}")))
+    assert "token" not in server.environ().values()
+    assert "token" not in embedded.tmux("show-environment", "-g")
+    assert "token" not in embedded.tmux("show-environment", "-t", "=demo_a")
+    assert embedded.tmux("list-buffers") == ""
+
+
+def test_a_server_with_no_session_is_used(embedded):
+    embedded.run("tmux", "start-server", ";", "set-option", "-s", "exit-empty", "off")
+    assert flows(embedded.running(CHAIN))
+
+
+def test_a_server_that_hangs_is_named(embedded, monkeypatch):
+    pipeline = embedded.running(CHAIN)
+    server = psutil.Process(int(embedded.tmux("display-message", "-p", "#{pid}")))
+    pipeline.runstop()
+    server.suspend()
+    try:
+        monkeypatch.setenv("MILK_PIPES_TIMEOUT", "0.2")
+        with pytest.raises(MilkPipesError, match=r"tmux server at .* does not answer"):
+            pipeline.runstart()
+    finally:
+        server.resume()

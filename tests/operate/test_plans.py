@@ -101,3 +101,26 @@ def test_a_confdirs_own_stopping_plans_work_from_any_state(embedded):
     pipeline.runstop()
     pipeline.teardown()
     embedded.assert_cold()
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        'pipeline.set({"amp.gain": 0.9}); pipeline.snapshot(keep=True)',
+        'pipeline.resync(overrides={"compute_units.amp.fps.gain": 0.9})',
+    ],
+)
+def test_later_steps_see_what_a_task_changed_in_the_rootdir(machine, task):
+    text = INPUT + gain(fps="gain = 0.5") + '[plans.tune]\nsteps = ["RunStop", "optimise", "RunStart"]'
+    pipeline = machine.running(text, {"scripts/plans.py": f"def optimise(pipeline):\n    {task}"})
+    pipeline.run_plan("tune")
+    assert pipeline.get("amp.gain") == 0.9
+    assert pipeline.diff() == []
+
+
+def test_a_plan_that_makes_an_fps_anew_keeps_its_tuning(machine):
+    steps = '["RunStop", "ConfStop", "DestroyFPS", "InitFPS", "ConfStart", "RunStart"]'
+    pipeline = machine.running(f"{INPUT}{gain()}[plans.afresh]\nsteps = {steps}")
+    pipeline.set({"amp.gain": 0.9, "amp.loopON": True})
+    pipeline.run_plan("afresh")
+    assert pipeline.diff() == [("amp.gain", 1.0, 0.9)]

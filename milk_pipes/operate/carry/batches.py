@@ -23,7 +23,7 @@ from milk_pipes.system.listener import Failure, Outcome
 Carrier = Callable[[Work, Sequence[Any]], Iterator[Result]]
 
 
-def _carrier_of(change: Change) -> Carrier:
+def carrier_of(change: Change) -> Carrier:
     match change:
         case changes.ClaimName():
             return carry.claim.claim_name
@@ -96,7 +96,7 @@ def _carry_batch(work: Work, batch: list[Change]) -> None:
     crash = None
     try:
         work.save_applied(reduce(bookkeeping.before, batch, work.applied))
-        for result in _carrier_of(batch[0])(work, batch):
+        for result in carrier_of(batch[0])(work, batch):
             results.append(result)
             _report_result(report, result)
     except (Exception, KeyboardInterrupt) as error:
