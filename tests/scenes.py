@@ -10,7 +10,7 @@ from milk_pipes.engine.params import FpsState, Param
 from milk_pipes.operate.model.applied import Applied, Claim, Settings
 from milk_pipes.operate.model.goal import Goal, StreamGoal
 from milk_pipes.operate.model.live import Live, LiveStream, LiveUnit, Streams, Worker
-from milk_pipes.operate.model.units import Kind, ParamRef, Program, Signature, UnitSpec
+from milk_pipes.operate.model.units import ParamRef, Program, ProgramKind, Signature, UnitSpec
 from milk_pipes.system.processes import Process
 
 ROOTDIR = Path("/night/demo-rootdir")
@@ -36,7 +36,7 @@ FOREIGN_FILE = FILE._replace(ours=False)
 
 def unit(name, source, result, **values):
     values = {"source": source, "result": result, **values}
-    return UnitSpec(f"demo_{name}", Kind.PYTHON, PROGRAM, SIGNATURE, values, switches=("loopON",))
+    return UnitSpec(f"demo_{name}", ProgramKind.PYTHON, PROGRAM, SIGNATURE, values, switches=("loopON",))
 
 
 def stream(name, source=None, digest="first"):
@@ -45,7 +45,7 @@ def stream(name, source=None, digest="first"):
 
 A = unit("a", "input", "middle", gain=0.5)
 B = unit("b", "middle", "output")
-CAMERA = UnitSpec("demo_camera", Kind.COMMAND, Program("command", ("serve", "input")))
+CAMERA = UnitSpec("demo_camera", ProgramKind.COMMAND, Program("command", ("serve", "input")))
 LINKAGES = {"sim": {"input": "simcam"}, "hardware": {"input": "camera"}, "extra": {"spare": "elsewhere"}}
 
 

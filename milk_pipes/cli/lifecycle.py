@@ -100,7 +100,7 @@ def unlink(pipeline: "Pipeline", mode: str) -> None:
 def runstart(pipeline: "Pipeline", units: Sequence[str]) -> None:
     """Start these units, or those that start by default.
 
-    A unit that is started again has its switches, such as loopON, put back as configured.
+    A unit that is started again has its switches, such as loopON, turned off unless they are configured on.
     """
     pipeline.runstart(*units)
 

@@ -13,7 +13,7 @@ from milk_config.errors import suggest
 from milk_pipes.cli import choices, lifecycle, status, tuning
 from milk_pipes.cli.choices import pipeline_option
 from milk_pipes.cli.printer import printing
-from milk_pipes.cli.program import Program, add_completion, json_option, program, run
+from milk_pipes.cli.program import CommandGroup, add_completion, json_option, program, run
 from milk_pipes.engine.choice import MILK, chosen_engine
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _plan_command(name: str, group: click.Context) -> click.Command:
     return command
 
 
-class _WithPlans(Program):
+class _WithPlans(CommandGroup):
     """A name that is no command may be one of the pipeline's plans."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -21,7 +21,7 @@ FOLDER = click.Path(file_okay=False)
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
-class Program(click.Group):
+class CommandGroup(click.Group):
     """Lists its commands in the order of their use, and turns errors into messages."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -55,7 +55,7 @@ def _leave(status: int, message: str) -> NoReturn:
     raise click.exceptions.Exit(status)
 
 
-def program(name: str, cls: type[Program] = Program) -> Callable[[Callable[..., Any]], click.Group]:
+def program(name: str, cls: type[CommandGroup] = CommandGroup) -> Callable[[Callable[..., Any]], click.Group]:
     def decorate(function: Callable[..., Any]) -> click.Group:
         function = click.option("--errstack", is_flag=True, help="Show the traceback of an error.")(function)
         function = click.version_option(__version__, prog_name=name)(function)

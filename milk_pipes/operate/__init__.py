@@ -2,7 +2,7 @@
 
 Each package imports only from those below it:
 
-    commands   one module for each thing that a user asks for
+    commands   what a user can ask for; its docstring says which module has which command
     carry      makes changes, and reports the outcome of each
     check      finds mistakes before anything changes
     decide     pure: from what is and what should be, to changes; the gate for every write

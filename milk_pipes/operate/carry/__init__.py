@@ -1,4 +1,4 @@
-"""Carrying out: making changes, and reporting the outcome of each. `batches.carry_out` is the way in.
+"""Carrying out: making changes, and reporting the outcome of each. `batches.make_changes` is the way in.
 
 A carrier is a function that makes a batch of changes of one type, and yields a `Result` for each that
 it tried. The carriers' modules are loaded on first use, so that `set` does not wait for tmux's.

@@ -70,7 +70,7 @@ def _only_bookkeeping(work: Work, batch: Sequence[Change]) -> Iterator[Result]:
     yield from map(Result, batch)
 
 
-def carry_out(site: Site, report: Report, admitted: Admitted, urgent: bool) -> None:
+def make_changes(site: Site, report: Report, admitted: Admitted, urgent: bool) -> None:
     """Make the changes or, in a dry run, only report them. Raises what went wrong, if anything did."""
     for ref in admitted.left_off:
         report.warn(switches.explanation(ref, "not written"))

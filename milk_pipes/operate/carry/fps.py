@@ -10,7 +10,7 @@ from milk_pipes.operate.carry.work import Result, Work, each_attempted
 from milk_pipes.operate.model.changes import DestroyFps, ForgetUnit, InitFps
 from milk_pipes.operate.model.units import Role, UnitSpec
 from milk_pipes.operate.programs.calls import Call, run_calls, why_no_fps
-from milk_pipes.operate.programs.kinds import KINDS
+from milk_pipes.operate.programs.kinds import DRIVERS
 from milk_pipes.operate.records.workers import remove_record
 from milk_pipes.system import files
 
@@ -20,7 +20,7 @@ def init_fps(work: Work, changes: Sequence[InitFps]) -> Iterator[Result]:
     calls = {}
     for change in changes:
         work.engine.fps_path(change.spec.fps_name).unlink(missing_ok=True)  # fpsinit would keep its values
-        if not KINDS[change.spec.kind].init_directly(change.spec, work.place()):
+        if not DRIVERS[change.spec.kind].init_directly(change.spec, work.place()):
             calls[change.unit] = _fpsinit(work, change.spec)
     fpsinits = dict(zip(calls, run_calls(calls.values()), strict=True))
 
@@ -29,7 +29,7 @@ def init_fps(work: Work, changes: Sequence[InitFps]) -> Iterator[Result]:
         fpsinit = fpsinits.get(change.unit)
         if fpsinit and (fpsinit.failure or not path.exists()):
             path.unlink(missing_ok=True)
-            raise MilkPipesError(f"{change.unit}: {why_no_fps(fpsinit)}")
+            raise MilkPipesError(f"{change.unit}: {why_no_fps(fpsinit, change.spec.program)}")
         write_values(work, change.unit, change.values)
 
     yield from each_attempted(changes, finish)
@@ -37,7 +37,7 @@ def init_fps(work: Work, changes: Sequence[InitFps]) -> Iterator[Result]:
 
 def _fpsinit(work: Work, spec: UnitSpec) -> Call:
     place = work.place()
-    argv = KINDS[spec.kind].init_argv(spec.program, spec.fps_name, place)
+    argv = DRIVERS[spec.kind].init_argv(spec.program, spec.fps_name, place)
     assert argv, "a unit has a signature only if it has this"
     return Call(argv, place.environment(spec.program), work.site.rootdir / "work")
 

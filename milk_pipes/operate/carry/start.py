@@ -20,8 +20,8 @@ from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.observe.live import look
-from milk_pipes.operate.programs.kinds import KINDS
-from milk_pipes.operate.programs.protocol import ProgramKind
+from milk_pipes.operate.programs.kinds import DRIVERS
+from milk_pipes.operate.programs.protocol import Driver
 from milk_pipes.system.listener import Outcome
 from milk_pipes.system.secrets import fetch_secrets
 from milk_pipes.system.waiting import patience, wait_for
@@ -52,7 +52,7 @@ class _Start:
     """One worker on its way up."""
 
     change: UnitChange
-    kind: ProgramKind
+    driver: Driver
     launch: Launch
     flow: Flow  # empty for a conf process, which needs no stream
     stage: Stage = Stage.WAITING
@@ -112,13 +112,13 @@ class _Starter:
     def _prepared(self, change: UnitChange) -> _Start:
         work = self.work
         spec = work.applied.units[change.unit]
-        kind = KINDS[spec.kind]
+        driver = DRIVERS[spec.kind]
         place = work.place()
-        argv = kind.start_argv(spec.program, spec.fps_name, self.role, place)
+        argv = driver.start_argv(spec.program, spec.fps_name, self.role, place)
         secrets = fetch_secrets(dict(spec.program.secrets))
         flow = work.look_at(change.unit).flow if self.role is Role.RUN else Flow()
         env = place.environment(spec.program)
-        return _Start(change, kind, Launch(change.unit, spec.fps_name, argv, env, secrets), flow)
+        return _Start(change, driver, Launch(change.unit, spec.fps_name, argv, env, secrets), flow)
 
     def _results(self) -> Iterator[Result]:
         for start in self._at(*_OUTCOMES):
@@ -203,7 +203,7 @@ class _Starter:
         now = time.monotonic()
         if worker.process:
             start.alive_since = start.alive_since or now
-            if start.kind.is_ready(unit, self.role, now - start.alive_since):
+            if start.driver.is_ready(unit, self.role, now - start.alive_since):
                 start.stage = Stage.UP
         elif worker.launched:
             start.gone_since = start.gone_since or now
@@ -213,7 +213,7 @@ class _Starter:
     def _judge_ending(self, start: _Start, unit: LiveUnit) -> None:
         """Some milk executables exit with 0 on a failure, so that is believed only if an end is expected."""
         worker = unit.worker(self.role)
-        must_last = start.kind.is_endless(unit) and start.name in self.work.applied.settings.default_starts
+        must_last = start.driver.is_endless(unit) and start.name in self.work.applied.settings.default_starts
         if worker.exit_status == 0 and self.role is Role.RUN and not must_last:
             start.stage = Stage.FINISHED
             self.work.report.warn(f"{start.name} ran, and has already ended")

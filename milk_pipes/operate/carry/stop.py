@@ -13,7 +13,7 @@ from milk_pipes.operate.host.tmux import server_of
 from milk_pipes.operate.model.changes import CloseSession, StopConf, StopRun, UnitChange
 from milk_pipes.operate.model.live import LiveUnit, Worker
 from milk_pipes.operate.model.units import Role
-from milk_pipes.operate.programs.kinds import KINDS
+from milk_pipes.operate.programs.kinds import DRIVERS
 from milk_pipes.operate.records.workers import remove_record
 from milk_pipes.system import families
 from milk_pipes.system.waiting import wait_for
@@ -78,7 +78,7 @@ def _ask_to_stop(
     env = place.environment(unit.spec.program) | {"TMUX": f"{work.site.rundir}/no-tmux,0,0"}
     quiet = subprocess.DEVNULL
     try:
-        argv = KINDS[unit.spec.kind].stop_argv(unit.spec.program, unit.fps_name, role, place)
+        argv = DRIVERS[unit.spec.kind].stop_argv(unit.spec.program, unit.fps_name, role, place)
         if not argv:
             return None
         request = subprocess.Popen(

@@ -27,12 +27,18 @@ def review(proposal: Proposal) -> Iterator[Finding]:
     yield from confdir.plans(proposal)
 
 
-def require_sound(proposal: Proposal, listener: Listener, only: Collection[str] | None = None) -> None:
-    """Raise every error at once, or else pass the warnings on. `only` keeps to these units and the links."""
-    if only is None:
-        found = list(review(proposal))
-    else:
-        found = [*units.programs_and_values(proposal, only), *streams.links(proposal)]
+def require_sound(proposal: Proposal, listener: Listener) -> None:
+    """Raise every error at once, or else pass the warnings on."""
+    _require_no_error(proposal, list(review(proposal)), listener)
+
+
+def require_sound_units(proposal: Proposal, names: Collection[str], listener: Listener) -> None:
+    """The same for a start or a link, which need only these units and the new links to be sound."""
+    found = [*units.programs_and_values(proposal, names), *streams.links(proposal)]
+    _require_no_error(proposal, found, listener)
+
+
+def _require_no_error(proposal: Proposal, found: list[Finding], listener: Listener) -> None:
     shown = {Severity.ERROR}
     if not all(isinstance(change, StartConf) for change in proposal.changes):
         shown.add(Severity.WARNING)  # with nothing new, they have all been heard before

@@ -15,7 +15,7 @@ from milk_pipes.operate.model.changes import FillStream, Link, StartRun
 from milk_pipes.operate.model.flow import Flow, flow_of
 from milk_pipes.operate.model.goal import StreamGoal
 from milk_pipes.operate.model.units import UnitSpec
-from milk_pipes.operate.programs.kinds import KINDS
+from milk_pipes.operate.programs.kinds import DRIVERS
 from milk_pipes.provision.hooks import Hooks
 from milk_pipes.provision.rootdir import data_path
 
@@ -34,11 +34,11 @@ def inputs(proposal: Proposal) -> Iterator[Finding]:
     linkable = {local for links in goal.linkages.values() for local in links}
 
     def could_appear(stream: str) -> bool:
-        return any(KINDS[goal.units[name].kind].may_create(flows[name], stream) for name in starting)
+        return any(DRIVERS[goal.units[name].kind].may_create(flows[name], stream) for name in starting)
 
     for name, flow in flows.items():
         spec = goal.units[name]
-        needed = list(KINDS[spec.kind].needed_streams(flow))
+        needed = list(DRIVERS[spec.kind].needed_streams(flow))
         if name in starting:
             needed += sorted(flow.named & goal.settings.links.keys())
         for stream in dict.fromkeys(needed):

@@ -11,7 +11,7 @@ from milk_pipes.operate.check.findings import Finding, Proposal, error, unchecke
 from milk_pipes.operate.decide import gate
 from milk_pipes.operate.model.flow import flow_of
 from milk_pipes.operate.model.units import ParamRef, UnitSpec
-from milk_pipes.operate.programs.kinds import KINDS
+from milk_pipes.operate.programs.kinds import DRIVERS
 
 _STEP_COUNT = "procinfo.loopcntMax"
 _DEFAULT_SWITCH = "loopON"  # most units have no such parameter
@@ -38,7 +38,7 @@ def programs_and_values(proposal: Proposal, names: Iterable[str]) -> Iterator[Fi
 
 def _why_unusable(proposal: Proposal, name: str, spec: UnitSpec) -> str:
     try:
-        KINDS[spec.kind].argv(spec.program, proposal.place)
+        DRIVERS[spec.kind].argv(spec.program, proposal.place)
     except MilkPipesError as why:
         return str(why)
     return proposal.goal.unusable.get(name, "")
@@ -50,7 +50,7 @@ def _values(name: str, spec: UnitSpec, values: Mapping[str, Value], path: KeyPat
             yield error((*path, key), f"{spec.program.words[0]} has no such parameter{_hint(key, spec)}")
             continue
         try:
-            gate.checked(gate.Write(ParamRef(name, key), value, spec.params[key], spec))
+            gate.check_write(gate.Write(ParamRef(name, key), value, spec.params[key], spec))
         except gate.WriteRefusedError as why:
             yield error((*path, key), str(why))
 

@@ -1,6 +1,20 @@
-"""One module for each thing that a user asks for. Each observes, decides, checks, and hands over to `job`.
+"""What a user can ask for. Each command observes, decides, checks, and has its `Job` carry the changes out.
 
-They are loaded on first use, so that a quick command does not wait for the imports of the others.
+    plans      deploy, runstart, runstop and a confdir's own plans; their steps are in `tasks`
+    up         up
+    teardown   teardown, nuke
+    apply      apply, resync
+    link       link, unlink
+    tune       set
+    values     get, diff
+    snapshot   snapshot, restore
+    status     state, list
+    attach     attach, logs
+    check      check
+    graph      graph
+
+A command that only looks is given a `view.View`, and one that changes things a `job.Job`. The modules are
+loaded on first use, so that a quick command does not wait for the imports of the others.
 """
 
 from typing import TYPE_CHECKING

@@ -34,7 +34,7 @@ def apply(job: Job, restart: bool, unset: Collection[str]) -> None:
         goal, changes = _decide(job, live, stage, restart)
         if not restart:
             _refuse_stops(job, changes)
-        admitted = job.admit(live, changes)
+        admitted = job.prepare(live, changes)
         job.carry_out(
             live, [_promise_of_starts(changes)]
         )  # before the edit, which calls for them, is taken in

@@ -1,6 +1,6 @@
-"""check: every mistake that can be known before a deploy. Commands that change things check first, too."""
+"""check: every mistake that can be known before a deploy."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from milk_config import Config, ConfigError, confresolve
@@ -8,7 +8,7 @@ from milk_config.layout import StrPath, is_confdir
 from milk_config.resolve import sound_units
 from milk_pipes.operate.check import confdir, review, units
 from milk_pipes.operate.check.findings import Findings, Proposal, error, placed, warning
-from milk_pipes.operate.commands.job import Job
+from milk_pipes.operate.commands.view import View
 from milk_pipes.operate.decide.compare import compare
 from milk_pipes.operate.decide.state import flaws
 from milk_pipes.operate.model.changes import Change
@@ -19,12 +19,9 @@ from milk_pipes.operate.observe.live import look
 from milk_pipes.operate.observe.locate import site_for_folder
 
 
-def require_sound(
-    job: Job, goal: Goal, live: Live, changes: Sequence[Change], only: Collection[str] | None = None
-) -> None:
-    """For changes towards the rootdir's own goal. `only` keeps to these units and the links."""
-    proposal = Proposal(job.site, job.config, job.reader(live).place, goal, live, changes)
-    review.require_sound(proposal, job.listener, only)
+def proposal_of(view: View, goal: Goal, live: Live, changes: Sequence[Change]) -> Proposal:
+    """For changes towards the rootdir's own goal."""
+    return Proposal(view.site, view.config, view.reader(live).place, goal, live, changes)
 
 
 def check(directory: StrPath, *, secrets: bool = False) -> Findings:

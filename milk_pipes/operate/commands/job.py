@@ -1,4 +1,4 @@
-"""One run of a command that changes the pipeline. Every change goes through `admit`, then `carry`."""
+"""One run of a command that changes the pipeline. Every change passes `gate.admit`, then `Job.carry`."""
 
 from collections.abc import Iterable, Sequence
 
@@ -28,9 +28,10 @@ class Job(View):
         authority: Authority = Authority.NONE,
         urgent: bool = False,
     ) -> None:
-        self.carry(self.admit(live, changes, authority), urgent)
+        """`prepare`, then `carry`: what most commands need."""
+        self.carry(self.prepare(live, changes, authority), urgent)
 
-    def admit(
+    def prepare(
         self,
         live: Live,
         changes: Iterable[Change],
@@ -53,8 +54,8 @@ class Job(View):
         return preserve.snapshot_before(changes, self.tuned(live), saved, live.applied, undoes_last)
 
     def carry(self, admitted: Admitted, urgent: bool = False) -> None:
-        """`urgent` changes make things safe or take them down: a full disk does not stop them."""
-        batches.carry_out(self.site, self.report, admitted, urgent)
+        """Make admitted changes. A full disk does not stop `urgent` ones, which make safe or take down."""
+        batches.make_changes(self.site, self.report, admitted, urgent)
         for change in admitted.changes:
             if isinstance(change, TakeSnapshot):
                 self._in_snapshot = change.values

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from milk_config import Config, MilkPipesError
 from milk_config.errors import unknown
-from milk_pipes.operate.commands.check import require_sound
+from milk_pipes.operate.check.review import require_sound_units
+from milk_pipes.operate.commands.check import proposal_of
 from milk_pipes.operate.commands.job import Job
 from milk_pipes.operate.decide import linkages
 from milk_pipes.operate.decide.state import Accepts, Remedy, require
@@ -54,5 +55,5 @@ def _relink(job: Job, live: Live, modes: Sequence[str]) -> None:
     goal = job.goal(live, modes)
     changes = linkages.relink(goal, live)
     written_to = {change.unit for change in changes if isinstance(change, SetValue)}
-    require_sound(job, goal, live, changes, only=written_to)
+    require_sound_units(proposal_of(job, goal, live, changes), written_to, job.listener)
     job.carry_out(live, changes)

@@ -1,4 +1,7 @@
-"""Running a plan: refuse what can be known beforehand, then take its steps."""
+"""Running a plan: refuse what can be known beforehand, then take its steps.
+
+deploy, runstart, runstop and teardown are plans. `decide.plans` lists their steps, and `tasks` takes each.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -7,7 +10,8 @@ from milk_config.errors import unknown
 from milk_config.model import Plan, Step
 from milk_pipes.operate.check import confdir
 from milk_pipes.operate.check.findings import placed
-from milk_pipes.operate.commands.check import require_sound
+from milk_pipes.operate.check.review import require_sound
+from milk_pipes.operate.commands.check import proposal_of
 from milk_pipes.operate.commands.job import Job
 from milk_pipes.operate.commands.tasks import TASKS, Scope, goal_for_deploy
 from milk_pipes.operate.decide.compare import compare
@@ -83,7 +87,7 @@ def _python_tasks(job: Job, config: Config | None, name: str, plan: Plan) -> Map
 def _check_deploy(job: Job, live: Live, tasks: Collection[str]) -> None:
     goal = goal_for_deploy(job, live)
     changes = compare(goal, live)
-    require_sound(job, goal, live, changes)
+    require_sound(proposal_of(job, goal, live, changes), job.listener)
     if Task.DESTROY_FPS in tasks or Task.RELEASE_RUNDIR in tasks:
         return  # it deploys afresh, so any edit is taken in
     refuse_edits(goal, live, changes)

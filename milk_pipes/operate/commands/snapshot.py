@@ -94,7 +94,7 @@ def restore(job: Job, name: str) -> None:
     _require_linkages_of(job, live, stored)
     values = _restorable_values(job, live, stored)
     _require_known_switches(live)
-    admitted = job.admit(live, changes_by_hand(live.units, values), undoes_last=name == LAST)
+    admitted = job.prepare(live, changes_by_hand(live.units, values), undoes_last=name == LAST)
     if others := [str(ref) for ref in job.tuned(live) if ref not in values]:
         job.listener.warning(f"tuned since, and left so: {', '.join(others)}")
     job.carry(admitted)

@@ -1,11 +1,16 @@
-"""The built-in tasks. Each looks afresh, and takes its share of the changes towards the goal, or cold."""
+"""The built-in tasks, which are the steps of deploy, runstart, runstop and teardown.
+
+Each looks at the pipeline afresh. It asks `compare` for all the changes that lead to the goal, or `to_cold`
+for all that lead back, and carries out those of its own types.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from milk_config import MilkPipesError
+from milk_pipes.operate.check.review import require_sound_units
 from milk_pipes.operate.commands import link
-from milk_pipes.operate.commands.check import require_sound
+from milk_pipes.operate.commands.check import proposal_of
 from milk_pipes.operate.commands.job import Job
 from milk_pipes.operate.decide import linkages, switches
 from milk_pipes.operate.decide.compare import compare, to_cold
@@ -86,7 +91,7 @@ def run_start(job: Job, scope: Scope) -> None:
         return
     goal = job.goal(live, ask_again=names)
     first = _changes_before_start(goal, live, names)
-    require_sound(job, goal, live, first, only=names)
+    require_sound_units(proposal_of(job, goal, live, first), names, job.listener)
     job.carry_out(live, [*first, *starts(goal, live, names)])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from milk_config import MilkPipesError
 from milk_config.overrides import read_value, split_assignment
 from milk_config.procinfo import TRIGGER_NAME
-from milk_pipes.engine.params import ONOFF_WORDS, Param, Value, is_output, is_text, same
+from milk_pipes.engine.params import ONOFF_WORDS, Param, Value, fitted, is_output, is_text, same
 from milk_pipes.operate.decide import gate
 from milk_pipes.operate.decide.parameters import Units, find_parameter, fps_of
 from milk_pipes.operate.model.changes import SetValue
@@ -45,7 +45,8 @@ def assignment(units: Units, ref: ParamRef, given: Any) -> tuple[ParamRef, Value
         given = given.read_as(param)
     elif hasattr(given, "item"):  # one of numpy's numbers
         given = given.item()
-    return ref, gate.checked(gate.Write(ref, given, param, units[ref.unit].spec))
+    gate.check_write(gate.Write(ref, given, param, units[ref.unit].spec))
+    return ref, fitted(ref.key, param, given)
 
 
 def changes_by_hand(units: Units, values: Mapping[ParamRef, Value]) -> list[SetValue]:

@@ -1,7 +1,10 @@
-"""The gate. Every write of a live value passes it, whichever command asks, and in a dry run too.
+"""The gate. Every value that a command writes into an FPS passes it, in a dry run too.
 
-`carry` takes only what `admit` returns. A new check on writes goes in `checked`, which `check` also
-applies to every configured value, so that a mistake is found before anything runs.
+`carry` takes only what `admit` returns. A new rule on writes goes in `check_write`, which `check` also
+applies to every configured value, so that a mistake is found before anything runs. A rule that needs a
+setting of the unit's finds it in `Write.spec`; docs/architecture.md says how a new key gets there.
+
+The gate does not see a default that a program gives its own FPS, nor what other tools write.
 """
 
 from collections.abc import Iterable, Mapping
@@ -9,7 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from milk_config import ConfigError, MilkPipesError, Problem
-from milk_pipes.engine.params import Param, Value, fitted
+from milk_pipes.engine.params import Param, fitted
 from milk_pipes.operate.decide import switches
 from milk_pipes.operate.decide.switches import Authority
 from milk_pipes.operate.model.changes import Change, InitFps, RecordUnit, SetValue, in_order
@@ -38,21 +41,20 @@ class Admitted(NamedTuple):
     left_off: list[ParamRef]  # the switches that would have gone on
 
 
-def checked(write: Write) -> Value:
-    """The value as its parameter will hold it. Raises WriteRefusedError if it must not be written."""
+def check_write(write: Write) -> None:
+    """Raise WriteRefusedError if the value must not be written. No rule alters a value."""
     if write.param is None:
         raise WriteRefusedError("is not a parameter of its unit")
     try:
-        return fitted(write.ref.key, write.param, write.value)  # its type, and the range of that
+        fitted(write.ref.key, write.param, write.value)  # its type, and the range of that
     except ValueError as error:
         raise WriteRefusedError(str(error)) from None
 
 
 def admit(changes: Iterable[Change], units: Mapping[str, LiveUnit], authority: Authority) -> Admitted:
-    """Raises ConfigError, with every refused value, unless all may be written. Switches are left off."""
+    """Leave switches off, then check every value. Raises ConfigError with all that are refused."""
     changes = list(changes)
     specs = _specs_afterwards(changes, units)
-    _require_checked([write for change in changes for write in _writes(change, units, specs)])
     admitted: list[Change] = []
     values: list[SetValue] = []
     left_off: list[ParamRef] = []
@@ -68,7 +70,9 @@ def admit(changes: Iterable[Change], units: Mapping[str, LiveUnit], authority: A
         else:
             left_off.append(change.ref)
     values.sort(key=lambda change: switches.place_in_writing(specs[change.unit], change.key, change.new))
-    return Admitted(in_order([*admitted, *values]), units, left_off)
+    admitted = in_order([*admitted, *values])
+    _check_all([write for change in admitted for write in _writes(change, units, specs)])
+    return Admitted(admitted, units, left_off)
 
 
 def _specs_afterwards(changes: list[Change], units: Mapping[str, LiveUnit]) -> dict[str, UnitSpec | None]:
@@ -95,11 +99,11 @@ def _writes(
     return []
 
 
-def _require_checked(writes: list[Write]) -> None:
+def _check_all(writes: list[Write]) -> None:
     problems = []
     for write in writes:
         try:
-            checked(write)
+            check_write(write)
         except WriteRefusedError as error:
             problems.append(Problem(str(write.ref), str(error)))
     if problems:

@@ -19,9 +19,10 @@ def tuning_to_keep(tuned: Tuned, name: str, old: UnitSpec, new: UnitSpec) -> dic
         if old.values.get(ref.key) != new.values.get(ref.key):
             continue
         try:
-            kept[ref.key] = gate.checked(gate.Write(ref, value, new.params.get(ref.key), new))
+            gate.check_write(gate.Write(ref, value, new.params.get(ref.key), new))
         except gate.WriteRefusedError:
             continue  # it stays in the snapshot
+        kept[ref.key] = value
     return kept
 
 

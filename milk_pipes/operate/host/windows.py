@@ -101,20 +101,20 @@ class _Batch:
         options = ["-d", "-E", "-c", "/", "-x", "200", "-y", "50", "-s", launch.session, "-n", window]
         target = f"={launch.session}:"
         return [
-            ["new-session", *options, *self._program(launch, window)],
+            ["new-session", *options, *self._window_argv(launch, window)],
             ["set-option", "-t", target, "destroy-unattached", "off"],
             ["set-option", "-t", target, MARK_OPTION, self.site.tmux_mark],
         ]
 
     def _new_window(self, launch: Launch, window: str) -> Command:
         options = ["-d", "-c", "/", "-t", f"={launch.session}:", "-n", window]
-        return ["new-window", *options, *self._program(launch, window)]
+        return ["new-window", *options, *self._window_argv(launch, window)]
 
     def _worker_window(self, launch: Launch, pane: Pane | None) -> list[Command]:
         commands: list[Command] = []
         if pane and self._is_idle(pane):
             target = pane.id
-            commands.append(["respawn-pane", "-k", "-t", target, *self._program(launch, self.role)])
+            commands.append(["respawn-pane", "-k", "-t", target, *self._window_argv(launch, self.role)])
         else:
             if pane:  # someone is using it, so it stays as it is under another name
                 commands.append(["rename-window", "-t", pane.id, f"was-{self.role}"])
@@ -124,7 +124,7 @@ class _Batch:
         logger = logger.replace("#", "##").replace("%", "%%")  # tmux would expand these
         return [*commands, ["pipe-pane", "-t", target, logger]]
 
-    def _program(self, launch: Launch, window: str) -> list[str]:
+    def _window_argv(self, launch: Launch, window: str) -> list[str]:
         record = record_path(self.site.rundir, launch.unit, self.role) if window == self.role else None
         script = window_script(launch, self.site.rootdir / "work", self.scripts.acknowledge, record)
         return ["/usr/bin/env", "-i", "/bin/sh", self.scripts.add(script)]

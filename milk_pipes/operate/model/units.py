@@ -8,7 +8,7 @@ from milk_config import ComputeUnit
 from milk_pipes.engine.params import Param, Value
 
 
-class Kind(StrEnum):
+class ProgramKind(StrEnum):
     """The kinds of program. What each one does differently is in `operate.programs`."""
 
     FPSEXEC = "fpsexec"
@@ -39,10 +39,10 @@ class ParamRef(NamedTuple):
 
 
 class Program(NamedTuple):
-    """What a unit runs. A change to any of it takes a restart."""
+    """What a unit runs. A change to any of it takes a restart, and a change of `words` a new FPS too."""
 
     declared_by: str  # the key of conf.toml that gives the words: "exec" or "command"
-    words: tuple[str, ...]
+    words: tuple[str, ...]  # what errors call it, then its arguments, any of which may name a stream
     env: tuple[tuple[str, str], ...] = ()  # names and values, sorted
     secrets: tuple[tuple[str, str], ...] = ()  # names and IDs, sorted
     code: str = ""  # a digest of the scripts that it runs
@@ -65,8 +65,10 @@ class Signature(NamedTuple):
 
 
 class UnitSpec(NamedTuple):
+    """`observe.goal` makes one from a configuration, and `records.applied` keeps it for later commands."""
+
     fps_name: str  # its tmux session has this name too
-    kind: Kind
+    kind: ProgramKind
     program: Program
     signature: Signature | None = None  # None if the program makes no FPS, or would not tell
     values: Mapping[str, Value] = {}  # as configured, with those of the linkages in force

@@ -56,7 +56,7 @@ class GoalReader:
     def units(
         self, applied: Applied, modes: Sequence[str], ask_again: Collection[str] = ()
     ) -> dict[str, UnitSpec]:
-        deployed = {spec.program: Description(spec.kind, spec.signature) for spec in applied.units.values()}
+        deployed = {spec.program: spec for spec in applied.units.values()}
         to_ask = [
             program
             for name, program in self._programs.items()
@@ -66,19 +66,18 @@ class GoalReader:
             self._answers |= probe(dict.fromkeys(to_ask), self.place)
         units = {}
         for name, program in self._programs.items():
-            answer = self._answers.get(program) or deployed[program]
             own = applied.units.get(name)
+            answer = self._answers.get(program)
             if own and own.program == program and not (name in ask_again and _was_rebuilt(own, answer)):
-                answer = Description(own.kind, own.signature)
-            elif isinstance(answer, MilkPipesError):
-                answer = Description(presumed_kind(program, self.place.engine.name), None)
-            spec = UnitSpec(
-                fps_name=self.config.fps_name(name),
-                kind=answer.kind,
-                program=program,
-                signature=answer.signature,
-                switches=self.config.compute_units[name].switches,
-            )
+                kind, signature = own.kind, own.signature  # as it was deployed
+            elif isinstance(answer, Description):
+                kind, signature = answer  # as it has just told
+            elif answer is None:
+                kind, signature = deployed[program].kind, deployed[program].signature  # as another unit's
+            else:
+                kind, signature = presumed_kind(program, self.place.engine.name), None  # it failed to tell
+            switches = self.config.compute_units[name].switches
+            spec = UnitSpec(self.config.fps_name(name), kind, program, signature, switches=switches)
             units[name] = with_configured_values(spec, self.config, name, modes)
         return units
 
@@ -124,8 +123,8 @@ class GoalReader:
             return StreamGoal(spec, digest, unreadable=str(error))
 
 
-def _was_rebuilt(deployed: UnitSpec, answer: Answer) -> bool:
+def _was_rebuilt(deployed: UnitSpec, answer: Answer | None) -> bool:
     """Defaults are not compared, since some differ from run to run: a time, say."""
-    if isinstance(answer, MilkPipesError) or not answer.signature:
+    if not isinstance(answer, Description) or not answer.signature:
         return False
     return answer.signature.params != deployed.params

@@ -1,9 +1,14 @@
-"""The kinds of program that a unit can be. All that differs between kinds is behind `ProgramKind`.
+"""The kinds of program that a unit can be. Each has a driver: a class that fits `protocol.Driver`.
 
-To add a kind:
+To add a kind, with a key of conf.toml that selects it as `exec` and `command` do:
 
-1. In `model.units`, name it in `Kind`, and have `Program.of` take its words from the configuration.
-2. Write a module here with a class that has the methods of `protocol.ProgramKind`.
-3. In `kinds`, add it to `KINDS`, and have `presumed_kind` select it.
-4. If conf.toml needs a new key for it, declare that in `milk_config`: `schema`, `validate` and `model`.
+1. In `milk_config`, add the key wherever `exec` is named:
+   `schema.UNIT` declares it, `model.ComputeUnit` holds it, and `validate._units` says what goes with it.
+   `expand._inherit` keeps a unit from inheriting another kind's keys from [defaults], and
+   `resolve._sound_part` lets `check` reach the unit while other keys are wrong.
+2. In `operate.model.units`, name it in `ProgramKind`, and have `Program.of` read the key.
+3. Write its driver in a module here. One that takes milk's NAME:command can subclass `Fpsexec`.
+4. In `kinds`, add the driver to `DRIVERS`, and have `presumed_kind` select it.
+
+Nothing else in `operate` asks which kind a unit is.
 """

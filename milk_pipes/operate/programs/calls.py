@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from milk_pipes.operate.host.logs import quoted_output
+from milk_pipes.operate.model.units import Program
 from milk_pipes.system.processes import describe_exit
 from milk_pipes.system.waiting import patience, wait_for
 
@@ -42,11 +43,11 @@ def run_calls(calls: Iterable[Call]) -> list[Ended]:
     return ended
 
 
-def why_no_fps(fpsinit: Ended) -> str:
+def why_no_fps(fpsinit: Ended, program: Program) -> str:
     if fpsinit.failure:
         return f"its fpsinit failed: {fpsinit.failure}{quoted_output(fpsinit.output)}"
-    advice = "a Python unit ends by calling its class's main()"
-    return f"its fpsinit made no FPS; {advice}{quoted_output(fpsinit.output)}"
+    advice = "; a Python unit ends by calling its class's main()" if program.words[0].endswith(".py") else ""
+    return f"its fpsinit made no FPS{advice}{quoted_output(fpsinit.output)}"
 
 
 class _Running:

@@ -2,7 +2,7 @@
 
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
-from milk_pipes.operate.model.units import Kind, Program, Role, Signature, UnitSpec
+from milk_pipes.operate.model.units import Program, ProgramKind, Role, Signature, UnitSpec
 from milk_pipes.operate.programs.executables import command_line
 from milk_pipes.operate.programs.protocol import Ask, Description, Place
 from milk_pipes.operate.programs.readiness import has_settled
@@ -19,7 +19,7 @@ class Command:
         return False
 
     def describe(self, made: Signature, ask: Ask) -> Description:
-        return Description(Kind.COMMAND, None)  # never asked, as it has no `init_argv`
+        return Description(ProgramKind.COMMAND, None)  # never asked, as it has no `init_argv`
 
     def start_argv(self, program: Program, fps_name: str, role: Role, place: Place) -> list[str]:
         return self.argv(program, place)

@@ -5,7 +5,7 @@ import re
 from milk_config.procinfo import ENDLESS
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
-from milk_pipes.operate.model.units import Kind, Program, Role, Signature, UnitSpec
+from milk_pipes.operate.model.units import Program, ProgramKind, Role, Signature, UnitSpec
 from milk_pipes.operate.programs.executables import command_line
 from milk_pipes.operate.programs.protocol import Ask, Description, Place
 from milk_pipes.operate.programs.readiness import has_settled
@@ -37,7 +37,9 @@ class Fpsexec:
                 role = next((role for role in _STREAM_ROLES if f"[{role.upper()}]" in tags), "")
                 live = "[LIVE]" in tags if is_python else params[key].live
                 params[key] = params[key]._replace(role=role, live=live)
-        return Description(Kind.PYTHON if is_python else Kind.FPSEXEC, Signature(params, made.defaults))
+        return Description(
+            ProgramKind.PYTHON if is_python else ProgramKind.FPSEXEC, Signature(params, made.defaults)
+        )
 
     def start_argv(self, program: Program, fps_name: str, role: Role, place: Place) -> list[str]:
         return [*self.argv(program, place), f"{fps_name}:{role}start"]

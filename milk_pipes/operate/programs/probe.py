@@ -8,7 +8,7 @@ from milk_config import MilkPipesError
 from milk_pipes.engine.choice import EMBEDDED, FPS_SUFFIXES, MILK
 from milk_pipes.operate.model.units import Program, Signature
 from milk_pipes.operate.programs.calls import Call, Ended, run_calls, why_no_fps
-from milk_pipes.operate.programs.kinds import KINDS, presumed_kind
+from milk_pipes.operate.programs.kinds import DRIVERS, presumed_kind
 from milk_pipes.operate.programs.protocol import Description, Place
 from milk_pipes.operate.programs.python import needs_pymilk
 
@@ -25,7 +25,7 @@ def probe(programs: Iterable[Program], place: Place) -> dict[Program, Answer]:
         for number, program in enumerate(programs):
             kind = presumed_kind(program, place.engine.name)
             try:
-                argv = KINDS[kind].init_argv(program, _FPS_NAME, place)
+                argv = DRIVERS[kind].init_argv(program, _FPS_NAME, place)
             except MilkPipesError as error:
                 answers[program] = error
                 continue
@@ -53,15 +53,15 @@ def _signature_made(call: Call, ended: Ended, program: Program, place: Place) ->
         return Signature(dict(fps.params), dict(fps.values))
     if place.engine.name == EMBEDDED and (call.cwd / f"{_FPS_NAME}{FPS_SUFFIXES[MILK]}").exists():
         raise needs_pymilk(program.words[0])
-    raise MilkPipesError(why_no_fps(ended))
+    raise MilkPipesError(why_no_fps(ended, program))
 
 
 def _describe(program: Program, made: Signature, init: Call, place: Place) -> Description:
-    kind = KINDS[presumed_kind(program, place.engine.name)]
+    driver = DRIVERS[presumed_kind(program, place.engine.name)]
 
     def ask(arguments: list[str]) -> str | None:
-        argv = [*kind.argv(program, place), *arguments]
+        argv = [*driver.argv(program, place), *arguments]
         (ended,) = run_calls([init._replace(argv=argv)])
         return None if ended.failure else ended.output
 
-    return kind.describe(made, ask)
+    return driver.describe(made, ask)

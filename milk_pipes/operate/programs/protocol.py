@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from milk_pipes.engine.engines import Engine
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
-from milk_pipes.operate.model.units import Kind, Program, Role, Signature, UnitSpec
+from milk_pipes.operate.model.units import Program, ProgramKind, Role, Signature, UnitSpec
 
 
 class Place(NamedTuple):
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 class Description(NamedTuple):
     """What a program turned out to be, when it was asked."""
 
-    kind: Kind
+    kind: ProgramKind
     signature: Signature | None  # None if it makes no FPS
 
 
@@ -37,8 +37,12 @@ class Description(NamedTuple):
 Ask = Callable[[list[str]], str | None]
 
 
-class ProgramKind(Protocol):
-    """A method that gives a command line raises MilkPipesError if there is nothing to run."""
+class Driver(Protocol):
+    """How to run one kind of program.
+
+    A method that gives a command line raises MilkPipesError if there is nothing to run. The command gets
+    `Place.environment`, and no input. For more of either, begin it with `env`, or with an `sh -c` that execs.
+    """
 
     def argv(self, program: Program, place: Place) -> list[str]:
         """The program itself, with no command for it."""
@@ -50,10 +54,14 @@ class ProgramKind(Protocol):
         """Make its FPS from what `describe` found, if that is quicker than `init_argv` and gives the same."""
 
     def describe(self, made: Signature, ask: Ask) -> Description:
-        """Complete what is known from the FPS that `init_argv` `made` in a scratch folder."""
+        """Its kind and its signature, given the FPS that `init_argv` `made` in a scratch folder."""
 
     def start_argv(self, program: Program, fps_name: str, role: Role, place: Place) -> list[str]:
-        """The command line of a worker. It stays in the foreground."""
+        """The command line of a worker, which stays in the foreground.
+
+        If it has an FPS, one of its arguments is the FPS name, or that and a colon. That is how the pid in
+        the FPS is told from a stale one.
+        """
 
     def is_ready(self, unit: LiveUnit, role: Role, seconds_alive: float) -> bool:
         """Whether a worker that is alive has finished starting."""
@@ -62,7 +70,10 @@ class ProgramKind(Protocol):
         """Whether its run process is meant to go on until it is stopped."""
 
     def stop_argv(self, program: Program, fps_name: str, role: Role, place: Place) -> list[str] | None:
-        """The command line that asks a worker to end, before any signal. None if SIGINT is the way."""
+        """The command line that asks a worker to end; None if it has none.
+
+        Either way, `carry.stop` then sends SIGINT, SIGTERM and SIGKILL for as long as the worker lasts.
+        """
 
     def needed_streams(self, flow: Flow) -> tuple[str, ...]:
         """The streams without which it is certain not to run."""

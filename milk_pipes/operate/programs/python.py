@@ -9,7 +9,7 @@ from milk_pipes.engine.choice import EMBEDDED
 from milk_pipes.engine.embedded_fps import EmbeddedFps
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
-from milk_pipes.operate.model.units import Kind, Program, Role, Signature, UnitSpec
+from milk_pipes.operate.model.units import Program, ProgramKind, Role, Signature, UnitSpec
 from milk_pipes.operate.programs.executables import command_line, find_executable
 from milk_pipes.operate.programs.fpsexec import Fpsexec
 from milk_pipes.operate.programs.protocol import Ask, Description, Place
@@ -54,7 +54,7 @@ class PythonUnit(Fpsexec):
 
     def describe(self, made: Signature, ask: Ask) -> Description:
         """Only the embedded engine takes a unit for Python before asking it, and there the FPS tells all."""
-        return Description(Kind.PYTHON, made)
+        return Description(ProgramKind.PYTHON, made)
 
     def is_ready(self, unit: LiveUnit, role: Role, seconds_alive: float) -> bool:
         if not unit.fps or not unit.worker(role).announced:

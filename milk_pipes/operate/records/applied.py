@@ -12,7 +12,7 @@ from typing import Any
 from milk_config.model import default_fps_name
 from milk_pipes.engine.params import Param, Value
 from milk_pipes.operate.model.applied import Applied, ClaimFlaw, Settings
-from milk_pipes.operate.model.units import Kind, ParamRef, Program, Signature, UnitSpec
+from milk_pipes.operate.model.units import ParamRef, Program, ProgramKind, Signature, UnitSpec
 from milk_pipes.system import files
 
 FORMAT = 2
@@ -41,7 +41,7 @@ def write_applied(rundir: Path, applied: Applied) -> None:
 
 
 def _record(applied: Applied) -> Record:
-    programs: list[tuple[Kind, Program, Signature | None]] = []
+    programs: list[tuple[ProgramKind, Program, Signature | None]] = []
     units = {}
     for name, spec in applied.units.items():
         program = (spec.kind, spec.program, spec.signature)
@@ -75,7 +75,7 @@ def _record(applied: Applied) -> Record:
     }
 
 
-def _program_record(kind: Kind, program: Program, signature: Signature | None) -> Record:
+def _program_record(kind: ProgramKind, program: Program, signature: Signature | None) -> Record:
     record = {**program._asdict(), "kind": kind, "env": dict(program.env), "secrets": dict(program.secrets)}
     if signature:
         record["params"] = {key: param._asdict() for key, param in signature.params.items()}
@@ -109,7 +109,7 @@ def _applied(record: Record) -> Applied:
     )
 
 
-def _program(entry: Record) -> tuple[Kind, Program, Signature | None]:
+def _program(entry: Record) -> tuple[ProgramKind, Program, Signature | None]:
     program = Program(
         declared_by=entry["declared_by"],
         words=tuple(entry["words"]),
@@ -120,14 +120,14 @@ def _program(entry: Record) -> tuple[Kind, Program, Signature | None]:
     signature = None
     if "params" in entry:
         signature = Signature({key: _param(row) for key, row in entry["params"].items()}, entry["defaults"])
-    return Kind(entry["kind"]), program, signature
+    return ProgramKind(entry["kind"]), program, signature
 
 
 def _param(row: Record) -> Param:
     return Param(**{field: row[field] for field in Param._fields if field in row})
 
 
-def _unit(entry: Record, kind: Kind, program: Program, signature: Signature | None) -> UnitSpec:
+def _unit(entry: Record, kind: ProgramKind, program: Program, signature: Signature | None) -> UnitSpec:
     return UnitSpec(
         fps_name=entry["fps_name"],
         kind=kind,
@@ -182,13 +182,13 @@ def _program_from_format_1(program: list[Any], signature: list[Any] | None) -> R
     words, is_exec, env, secrets, code = program
     entry = {"words": words, "env": env, "secrets": secrets, "code": code}
     if not is_exec or not signature:
-        return {**entry, "declared_by": "command", "kind": Kind.COMMAND}
+        return {**entry, "declared_by": "command", "kind": ProgramKind.COMMAND}
     params, defaults, is_python = signature
     fields = ("type", "live", "role", "blocked")
     return {
         **entry,
         "declared_by": "exec",
-        "kind": Kind.PYTHON if is_python else Kind.FPSEXEC,
+        "kind": ProgramKind.PYTHON if is_python else ProgramKind.FPSEXEC,
         "params": {key: dict(zip(fields, row, strict=True)) for key, row in params.items()},
         "defaults": defaults,
     }

@@ -87,9 +87,9 @@ def test_every_value_that_does_not_fit_is_refused_at_once(authority):
     with pytest.raises(ConfigError) as caught:
         admit(changes, UP.units, authority)
     assert [str(problem) for problem in caught.value.problems] == [
-        "a.size: is INT64, so it takes a whole number, not 1.5",
         "b.gain: is FLOAT32, which cannot hold 1e+60",
         "b.gian: is not a parameter of its unit",
+        "a.size: is INT64, so it takes a whole number, not 1.5",
     ]
 
 

@@ -2,12 +2,12 @@ import pytest
 
 from milk_pipes.engine.params import Param
 from milk_pipes.operate.model.flow import flow_of
-from milk_pipes.operate.model.units import Kind, Signature, UnitSpec
+from milk_pipes.operate.model.units import ProgramKind, Signature, UnitSpec
 from scenes import CAMERA, PROGRAM
 
 
 def c_unit(params, values):
-    return UnitSpec("demo_u", Kind.FPSEXEC, PROGRAM, Signature(params, {}), values)
+    return UnitSpec("demo_u", ProgramKind.FPSEXEC, PROGRAM, Signature(params, {}), values)
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,19 @@ import pytest
 from milk_pipes import Pipeline, consolidate, drift
 from milk_pipes.engine.ledger import FileId, Ledger, make_state_folder, read_ledger, write_ledger
 from milk_pipes.operate.model.applied import ClaimFlaw, Settings
-from milk_pipes.operate.model.units import Kind, ParamRef, Program
+from milk_pipes.operate.model.units import ParamRef, Program, ProgramKind
 from milk_pipes.operate.records.applied import read_applied, write_applied
-from scenes import CAMERA, goal_with, refs, running
+from scenes import CAMERA, A, goal_with, refs, running
 from support import CHAIN, REPOSITORY, flows, journal, state
 
 FORMAT_1 = REPOSITORY / "tests/fixtures/format1"
 TUNING = {ParamRef("a", "procinfo.triggerdelay"): 0.5}
-FULL = running(goal_with(camera=CAMERA)).applied._replace(
+FULL_UNIT = A._replace(
+    program=Program("exec", ("unit", "x"), (("A", "1"),), (("KEY", "id"),), "digest"),
+    trigger_key="source",
+    given_by_mode={"gain": "sim"},
+)
+FULL = running(goal_with(a=FULL_UNIT, camera=CAMERA)).applied._replace(
     settings=Settings(("sim",), {"input": "simcam"}, ("a",), True),
     set_by_hand=refs("a.size", "b.gain"),
     awaiting_start=refs("a.size"),
@@ -40,7 +45,8 @@ def add_unknown_fields(record):
 
 
 def test_the_applied_record_comes_back_as_it_was_written(tmp_path):
-    assert all(FULL), "so that a new field is tested too"
+    for sample in (FULL, FULL.settings, FULL_UNIT, FULL_UNIT.program):
+        assert all(sample), "give each new field a value in the sample, so that its record is tested"
     write_applied(tmp_path, FULL)
     assert read_applied(tmp_path, "demo") == FULL
     rewrite(tmp_path / "applied.json", add_unknown_fields)
@@ -95,12 +101,16 @@ def test_the_applied_record_of_format_1(tmp_path):
     assert applied.set_by_hand == refs("lag.delaysec", "lag.timebuffsize")
     assert applied.awaiting_start == refs("lag.timebuffsize")
     lag, camera = applied.units.values()
-    assert (lag.fps_name, lag.kind, lag.switches) == ("demo_lag", Kind.PYTHON, ("loopON",))
+    assert (lag.fps_name, lag.kind, lag.switches) == ("demo_lag", ProgramKind.PYTHON, ("loopON",))
     assert lag.program == Program("exec", ("milk-fpsexec-mem-streamdelay",), (("A", "1"), ("B", "2")))
     assert (lag.values["delaysec"], lag.defaults["delaysec"]) == (0.004, 0.001)
     assert lag.params["in_name"] == ("STREAMNAME", False, "input", "")
     assert lag.given_by_mode == {"delaysec": "sim"}
-    assert (camera.kind, camera.program.declared_by, camera.signature) == (Kind.COMMAND, "command", None)
+    assert (camera.kind, camera.program.declared_by, camera.signature) == (
+        ProgramKind.COMMAND,
+        "command",
+        None,
+    )
 
 
 def test_the_ledger_of_format_1(tmp_path):
