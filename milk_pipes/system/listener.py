@@ -34,9 +34,16 @@ class Failure(NamedTuple):
 
     @classmethod
     def from_error(cls, action: Action, error: BaseException) -> "Failure":
-        if isinstance(error, KeyboardInterrupt):
-            return cls(action, Outcome.INTERRUPTED, "Ctrl-C")
-        return cls(action, Outcome.FAILED, str(error))
+        outcome = Outcome.INTERRUPTED if isinstance(error, KeyboardInterrupt) else Outcome.FAILED
+        return cls(action, outcome, why_of(error))
+
+    @classmethod
+    def skipped(cls, action: Action) -> "Failure":
+        return cls(action, Outcome.SKIPPED, "something before it went wrong")
+
+
+def why_of(error: BaseException | None) -> str:
+    return "Ctrl-C" if isinstance(error, KeyboardInterrupt) else str(error)
 
 
 class Listener:

@@ -5,7 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from milk_pipes import ConfigError, MilkPipesError, Pipeline, drift
+from milk_pipes import ConfigError, Listener, MilkPipesError, Pipeline, drift, init
+from milk_pipes.engine.engines import open_engine
 from support import (
     CHAIN,
     GAIN_UNIT,
@@ -370,3 +371,34 @@ def test_a_dry_run_tells_of_a_switch_that_a_new_unit_would_not_get(embedded, con
     write_confdir(conf, CHAIN + gain(fps="loopON = true"))
     pipeline.apply(dry_run=True)
     assert embedded.heard.said("amp.loopON is a switch")
+
+
+def test_a_value_tuned_while_units_stop_is_kept(machine, conf):
+    class Tuner(Listener):
+        def actions(self, actions):
+            if actions[0].verb == "stop":
+                open_engine().write("demo_amp", {"gain": 0.125})
+
+    pipeline = machine.running(INPUT + gain())
+    pipeline.listener = Tuner()
+    edit(conf / "scripts/gain.py", "    label =", "    extra = Parameter(0)\n    label =")
+    pipeline.apply(restart=True)
+    assert pipeline.get("amp.gain") == 0.125
+    assert pipeline.snapshots()[-1].values == {"amp.gain": 0.125}
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "a teardown from another rootdir"])
+def test_an_apply_that_could_not_launch_starts_its_units_the_next_time(
+    embedded, conf, monkeypatch, meanwhile
+):
+    text = '[compute_units.cam]\ncommand = ["sleep", "600"]\nsecrets.KEY = "k"\n'
+    text += '[compute_units.b]\ncommand = ["sleep", "600"]\n'
+    monkeypatch.setenv("MILK_PIPES_SECRET_FETCH", "echo")
+    pipeline = embedded.running(text)
+    edit(conf, "600", "601")
+    with monkeypatch.context() as patch, pytest.raises(MilkPipesError, match="cannot read secret"):
+        patch.setenv("MILK_PIPES_SECRET_FETCH", "false")
+        pipeline.apply(restart=True)
+    if meanwhile != "nothing":
+        Pipeline(init(conf, "elsewhere")).teardown()
+    assert verbs(pipeline.apply()) == ["start cam", "start b"]

@@ -310,3 +310,15 @@ def test_a_user_who_is_not_root(machine):
     assert flows(Pipeline("demo"), "bench")
     machine.run(*as_user, "milk-pipes", "nuke", "--yes", "-p", "demo")
     machine.assert_cold()
+
+
+def test_restore_works_with_shared_memory_full(embedded):
+    with small_disk(embedded.shm):
+        pipeline = embedded.running(CHAIN)
+        pipeline.set({"a.delaysec": 0.5})
+        pipeline.teardown()
+        pipeline.up()
+        fill(embedded.shm)
+        pipeline.restore("last")
+        assert pipeline.get("a.delaysec") == 0.5
+        pipeline.teardown()

@@ -1,7 +1,7 @@
 import pytest
 
 from milk_pipes import ConfigError, MilkPipesError, run_plan
-from support import CHAIN, GAIN_UNIT, INPUT, gain, pids, state, verbs
+from support import CHAIN, DELAY, GAIN_UNIT, INPUT, gain, pids, state, verbs
 
 TASKS = """
 def note(pipeline, *units):
@@ -118,9 +118,23 @@ def test_later_steps_see_what_a_task_changed_in_the_rootdir(machine, task):
     assert pipeline.diff() == []
 
 
-def test_a_plan_that_makes_an_fps_anew_keeps_its_tuning(machine):
-    steps = '["RunStop", "ConfStop", "DestroyFPS", "InitFPS", "ConfStart", "RunStart"]'
+@pytest.mark.parametrize("between", ["", '"ReleaseRundir", "ClaimRundir", "LoadData",'])
+def test_a_plan_that_makes_an_fps_anew_keeps_its_tuning(machine, between):
+    steps = f'["RunStop", "ConfStop", "DestroyFPS", {between} "InitFPS", "ConfStart", "RunStart"]'
     pipeline = machine.running(f"{INPUT}{gain()}[plans.afresh]\nsteps = {steps}")
     pipeline.set({"amp.gain": 0.9, "amp.loopON": True})
     pipeline.run_plan("afresh")
     assert pipeline.diff() == [("amp.gain", 1.0, 0.9)]
+
+
+@pytest.mark.parametrize(
+    ("program", "refusal"),
+    [("no-such-unit", "no-such-unit was not found"), (DELAY, "late is new, so the plan needs ClaimRundir")],
+)
+def test_what_a_task_adds_to_the_rootdir_is_checked(embedded, program, refusal):
+    task = f'def add(pipeline):\n    pipeline.resync(overrides={{"compute_units.late.exec": "{program}"}})'
+    plan = '[plans.grow]\nsteps = ["RunStop", "add", "InitFPS", "ConfStart"]'
+    pipeline = embedded.running(CHAIN + plan, {"scripts/plans.py": task})
+    with pytest.raises(MilkPipesError, match=refusal):
+        pipeline.run_plan("grow")
+    assert list(pids(pipeline)) == ["a", "b"]

@@ -17,8 +17,8 @@ from milk_pipes.operate.decide import bookkeeping, switches
 from milk_pipes.operate.decide.gate import Admitted
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model import changes
-from milk_pipes.operate.model.changes import Change
-from milk_pipes.system.listener import Failure, Outcome
+from milk_pipes.operate.model.changes import Change, actions_of
+from milk_pipes.system.listener import Failure, Outcome, why_of
 
 Carrier = Callable[[Work, Sequence[Any]], Iterator[Result]]
 
@@ -75,7 +75,7 @@ def make_changes(site: Site, report: Report, admitted: Admitted, urgent: bool) -
     for ref in admitted.left_off:
         report.warn(switches.explanation(ref, "not written"))
     if report.dry_run:
-        report.tell_done([action for change in admitted.changes if (action := change.action())])
+        report.tell_done(actions_of(admitted.changes))
         return
     if not admitted.changes:
         return
@@ -115,17 +115,13 @@ def _report_result(report: Report, result: Result) -> None:
     if action and result.outcome is Outcome.DONE:
         report.add(action)
     elif action:
-        report.add_failure(Failure(action, result.outcome, str(result.error)))
+        report.add_failure(Failure(action, result.outcome, why_of(result.error)))
 
 
 def _report_undone(report: Report, undone: list[Change], crash: BaseException | None) -> None:
     """These were in hand when `crash` ended their carrier or, without one, were never tried."""
-    for change in undone:
-        action = change.action()
-        if action and crash:
-            report.add_failure(Failure.from_error(action, crash))
-        elif action:
-            report.add_failure(Failure(action, Outcome.SKIPPED, "something before it went wrong"))
+    for action in actions_of(undone):
+        report.add_failure(Failure.from_error(action, crash) if crash else Failure.skipped(action))
 
 
 def _record_results(work: Work, results: list[Result]) -> None:
@@ -133,15 +129,13 @@ def _record_results(work: Work, results: list[Result]) -> None:
     for result in results:
         if result.outcome is Outcome.DONE:
             applied = bookkeeping.after(applied, result.change)
-        elif result.outcome is Outcome.FAILED:
-            applied = bookkeeping.after_failure(applied, result.change)
     work.save_applied(applied)
 
 
 def _raise_errors(results: list[Result]) -> None:
-    """One error is raised as it is, and several as one."""
+    """One error is raised as it is, and several as one. Ctrl-C, which comes last, is raised as it is."""
     errors = list(dict.fromkeys(result.error for result in results if result.error and result.stops_the_rest))
-    if len(errors) == 1:
-        raise errors[0]
+    if errors and (len(errors) == 1 or isinstance(errors[-1], KeyboardInterrupt)):
+        raise errors[-1]
     if errors:
         raise MilkPipesError("\n".join(map(str, errors))) from errors[0]

@@ -59,6 +59,17 @@ class Report:
             raise
         self.tell_done(actions)
 
+    @contextmanager
+    def ahead_of(self, actions: Sequence[Action]) -> Iterator[None]:
+        """For work that these actions wait on: if the block fails, they are skipped."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt):
+            for action in actions:
+                self.add_failure(Failure.skipped(action))
+            self.tell()
+            raise
+
     def _journal(self, action: Action, outcome: Outcome, why: str) -> None:
         if self.dry_run or not self._rootdir.is_dir():
             return

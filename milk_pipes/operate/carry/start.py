@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import reduce
 
 from milk_config import MilkPipesError
 from milk_pipes.engine import header
 from milk_pipes.engine.ledger import links_in
 from milk_pipes.operate.carry.work import Result, Work
+from milk_pipes.operate.decide import bookkeeping
 from milk_pipes.operate.decide.starts import feeders, writers_by_stream
 from milk_pipes.operate.decide.state import link_flaws
 from milk_pipes.operate.host import logs
@@ -141,10 +143,16 @@ class _Starter:
             self._judge(start)
         self._give_up_on_blocked()
         if due := self._due():
-            for start in due:
-                start.stage = Stage.LAUNCHED
-            launch(self.work.site, server_of(self.work.claim), self.role, [start.launch for start in due])
+            self._launch(due)
         return before != [start.stage for start in self.starts]
+
+    def _launch(self, due: list[_Start]) -> None:
+        work = self.work
+        for start in due:
+            start.stage = Stage.LAUNCHED
+        if self.role is Role.RUN:
+            work.save_applied(reduce(bookkeeping.before_launch, [start.name for start in due], work.applied))
+        launch(work.site, server_of(work.claim), self.role, [start.launch for start in due])
 
     # Before the launch
 
@@ -222,6 +230,8 @@ class _Starter:
             self._fail(start, f"ended as it started ({worker.ending}){logs.last_words(log)}")
 
     def _fail(self, start: _Start, why: str) -> None:
+        # It has had its start, so a later `apply` does not try again unasked.
+        self.work.save_applied(bookkeeping.after(self.work.applied, start.change))
         start.end_as(Stage.FAILED, why if self.role is Role.RUN else f"has no conf process: it {why}")
 
     def _time_out(self) -> None:

@@ -10,7 +10,7 @@ from milk_config import MilkPipesError
 from milk_pipes.operate.carry.work import Result, Work, each_attempted
 from milk_pipes.operate.host.sessions import close_sessions
 from milk_pipes.operate.host.tmux import server_of
-from milk_pipes.operate.model.changes import CloseSession, StopConf, StopRun, UnitChange
+from milk_pipes.operate.model.changes import CloseSession, StopConf, StopRun
 from milk_pipes.operate.model.live import LiveUnit, Worker
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.programs.kinds import DRIVERS
@@ -26,37 +26,43 @@ _SECONDS_APART = 2
 def stop_run(work: Work, changes: Sequence[StopRun]) -> Iterator[Result]:
     """One after another, in the order given."""
     table = families.ProcessTable()
-    for change in changes:
-        yield from _stop_together(work, table, Role.RUN, [change])
+
+    def stop(change: StopRun) -> None:
+        survivors = _stop_together(work, table, Role.RUN, [change.unit])
+        _require_none(survivors, change.unit)
+
+    return each_attempted(changes, stop)
 
 
 def stop_conf(work: Work, changes: Sequence[StopConf]) -> Iterator[Result]:
-    return _stop_together(work, families.ProcessTable(), Role.CONF, changes)
+    survivors = _stop_together(work, families.ProcessTable(), Role.CONF, [change.unit for change in changes])
+    return each_attempted(changes, lambda change: _require_none(survivors, change.unit))
 
 
 def _stop_together(
-    work: Work, table: families.ProcessTable, role: Role, changes: Sequence[UnitChange]
-) -> Iterator[Result]:
-    """Ask each worker to end, then signal it and all its descendants until they have."""
-    units = {change.unit: work.look_at(change.unit) for change in changes}
+    work: Work, table: families.ProcessTable, role: Role, names: Sequence[str]
+) -> dict[str, list[int]]:
+    """Ask each worker to end, then signal it and all its descendants. Returns the pids left, by unit."""
+    units = {name: work.look_at(name) for name in names}
     members = {name: table.families(_live_pids(unit.worker(role))) for name, unit in units.items()}
     with ExitStack() as stack:
         requests = [_ask_to_stop(work, unit, role, stack) for unit in units.values()]
         wait_for(lambda: all(each.poll() is not None for each in requests if each), _ASKING_SECONDS)
         everyone = [member for family in members.values() for member in family]
         families.end(everyone, _SIGNALS, _SECONDS_APART)
+    survivors = {}
+    for name, unit in units.items():
+        survivors[name] = [member.pid for member in members[name] if families.is_alive(member)]
+        if unit.worker(role).process and not survivors[name]:  # or the record would pass for a death
+            remove_record(work.site.rundir, name, role)
+    return survivors
 
-    def conclude(change: UnitChange) -> None:
-        survivors = [str(member.pid) for member in members[change.unit] if families.is_alive(member)]
-        if survivors:
-            raise MilkPipesError(
-                f"cannot stop {change.unit} (pid {', '.join(survivors)}): "
-                "even SIGKILL does not end it, or it is another user's"
-            )
-        if units[change.unit].worker(role).process:  # or its record tells how it ended by itself
-            remove_record(work.site.rundir, change.unit, role)
 
-    return each_attempted(changes, conclude)
+def _require_none(survivors: dict[str, list[int]], unit: str) -> None:
+    if pids := ", ".join(map(str, survivors[unit])):
+        raise MilkPipesError(
+            f"cannot stop {unit} (pid {pids}): even SIGKILL does not end it, or it is another user's"
+        )
 
 
 def _live_pids(worker: Worker) -> list[int]:

@@ -11,11 +11,10 @@ from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.applied import Applied
 from milk_pipes.operate.model.changes import Change
 from milk_pipes.operate.model.live import LiveUnit, Streams
-from milk_pipes.operate.observe.live import look_at_unit
+from milk_pipes.operate.observe.live import look_at_unit, our_claim
 from milk_pipes.operate.observe.streams import read_streams
 from milk_pipes.operate.programs.protocol import Place
 from milk_pipes.operate.records.applied import write_applied
-from milk_pipes.operate.records.claim import read_claim
 from milk_pipes.system.listener import Action, Outcome
 
 C = TypeVar("C", bound=Change)
@@ -24,7 +23,7 @@ C = TypeVar("C", bound=Change)
 class Result(NamedTuple):
     change: Change
     outcome: Outcome = Outcome.DONE
-    error: Exception | None = None  # why it is not done
+    error: BaseException | None = None  # why it is not done
     stops_the_rest: bool = True  # if it is not done
     action: Action | None = None  # if that could not be worded fully beforehand
 
@@ -36,6 +35,9 @@ def each_attempted(changes: Iterable[C], make: Callable[[C], None]) -> Iterator[
             make(change)
         except (MilkPipesError, OSError) as error:
             yield Result(change, Outcome.FAILED, error)
+        except KeyboardInterrupt as interrupt:
+            yield Result(change, Outcome.INTERRUPTED, interrupt)
+            return
         else:
             yield Result(change)
 
@@ -54,7 +56,7 @@ class Work:
         self.read_claim()
 
     def read_claim(self) -> None:
-        self.claim = read_claim(self.site.shm_dir, self.site.name)
+        self.claim = our_claim(self.site)
         self.engine = self.site.engine(self.claim)
         self.applied = self.claim.applied if self.claim else Applied()
 

@@ -24,6 +24,8 @@ def programs_and_values(proposal: Proposal, names: Iterable[str]) -> Iterator[Fi
         path = ("compute_units", name)
         if why := _why_unusable(proposal, name, spec):
             yield error((*path, spec.program.declared_by), why)
+        elif why := proposal.goal.unanswered.get(name, ""):
+            yield warning((*path, spec.program.declared_by), f"is taken to be as deployed, since {why}")
         if not spec.signature:
             if spec.values:
                 yield unchecked((*path, "fps"), "its executable did not tell its parameters")
@@ -41,7 +43,7 @@ def _why_unusable(proposal: Proposal, name: str, spec: UnitSpec) -> str:
         DRIVERS[spec.kind].argv(spec.program, proposal.place)
     except MilkPipesError as why:
         return str(why)
-    return proposal.goal.unusable.get(name, "")
+    return "" if spec.signature else proposal.goal.unanswered.get(name, "")
 
 
 def _values(name: str, spec: UnitSpec, values: Mapping[str, Value], path: KeyPath) -> Iterator[Finding]:

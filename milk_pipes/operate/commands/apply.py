@@ -11,9 +11,10 @@ from milk_pipes.operate.check.findings import Proposal
 from milk_pipes.operate.check.review import require_sound
 from milk_pipes.operate.commands.job import Job
 from milk_pipes.operate.decide.compare import compare
+from milk_pipes.operate.decide.gate import Admitted
 from milk_pipes.operate.decide.restarts import possibly_stranded, restarts
 from milk_pipes.operate.decide.state import Accepts, Remedy, require
-from milk_pipes.operate.model.changes import Change, RecordToStart, StartRun, StopRun
+from milk_pipes.operate.model.changes import Change, RecordToStart, StartRun, StopConf, StopRun, actions_of
 from milk_pipes.operate.model.goal import Goal
 from milk_pipes.operate.model.live import Live, WorkerStatus
 from milk_pipes.operate.observe.goal import GoalReader
@@ -35,15 +36,35 @@ def apply(job: Job, restart: bool, unset: Collection[str]) -> None:
         if not restart:
             _refuse_stops(job, changes)
         admitted = job.prepare(live, changes)
-        job.carry_out(
-            live, [_promise_of_starts(changes)]
-        )  # before the edit, which calls for them, is taken in
-        _commit(job, stage)
-    job.carry(admitted)
-    if not job.report.dry_run:
-        _warn_of_the_dead(job, _restart_stranded(job, goal) if restart else job.look())
-    elif restart or any(isinstance(change, StopRun) for change in changes):
-        _foretell_restarts(job, goal, live, changes)
+        with job.report.ahead_of(actions_of(admitted.changes)):
+            job.carry_out(live, [_promise_of_starts(changes)])  # first, as the edit is what calls for them
+            _commit(job, stage)
+    if job.report.dry_run:
+        job.carry(admitted)
+        if restart or _stops(changes):
+            _foretell_restarts(job, goal, live, changes)
+        return
+    _carry_in_two_halves(job, goal, admitted)
+    _warn_of_the_dead(job, _restart_stranded(job, goal) if restart else job.look())
+
+
+def _carry_in_two_halves(job: Job, goal: Goal, admitted: Admitted) -> None:
+    """Stopping may take seconds, in which a value can be tuned. So what follows it is decided again."""
+    stops = [change for change in admitted.changes if isinstance(change, StopRun | StopConf)]
+    if not stops:
+        job.carry(admitted)
+        return
+    end = admitted.changes.index(stops[-1]) + 1
+    with job.report.ahead_of(actions_of(admitted.changes[end:])):
+        job.carry(admitted._replace(changes=admitted.changes[:end], left_off=[]))
+    live = job.look()
+    changes = compare(goal, live)
+    changes += restarts(goal, live, changes, stranded={}, revive=False)
+    job.carry_out(live, [_promise_of_starts(changes), *changes])
+
+
+def _stops(changes: Sequence[Change]) -> list[StopRun]:
+    return [change for change in changes if isinstance(change, StopRun)]
 
 
 def _decide(job: Job, live: Live, stage: Stage, restart: bool) -> tuple[Goal, list[Change]]:
@@ -58,7 +79,7 @@ def _decide(job: Job, live: Live, stage: Stage, restart: bool) -> tuple[Goal, li
 
 
 def _refuse_stops(job: Job, changes: Sequence[Change]) -> None:
-    reasons = [f"\n  {change.unit}: {change.why}" for change in changes if isinstance(change, StopRun)]
+    reasons = [f"\n  {change.unit}: {change.why}" for change in _stops(changes)]
     if not reasons:
         return
     refusal = (

@@ -20,6 +20,7 @@ class Job(View):
         super().__init__(site, listener)
         self.report = Report(site.rootdir, listener, command, dry_run)
         self._in_snapshot: Tuned = {}  # the applied record has this too, unless it is damaged or has no room
+        self.released_tuning: Tuned = {}  # for a plan that releases the claim, and then deploys again
 
     def carry_out(
         self,
@@ -51,7 +52,8 @@ class Job(View):
         if not any(map(preserve.overwrites_values, changes)):
             return []
         saved = self._in_snapshot or live.applied.in_snapshot
-        return preserve.snapshot_before(changes, self.tuned(live), saved, live.applied, undoes_last)
+        tuned = {**live.applied.carried_over, **self.tuned(live)}
+        return preserve.snapshot_before(changes, tuned, saved, live.applied, undoes_last)
 
     def carry(self, admitted: Admitted, urgent: bool = False) -> None:
         """Make admitted changes. A full disk does not stop `urgent` ones, which make safe or take down."""

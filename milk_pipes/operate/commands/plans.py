@@ -3,7 +3,7 @@
 deploy, runstart, runstop and teardown are plans. `decide.plans` lists their steps, and `tasks` takes each.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from milk_config import Config, ConfigError, MilkPipesError
 from milk_config.errors import unknown
@@ -49,13 +49,24 @@ def run_plan(job: Job, name: str, units: Sequence[str], pipeline: object) -> Non
     if live.rival:
         job.listener.warning(f"{live.name} is deployed from {live.rival.rootdir}, and is left alone")
     if tasks.intersection(DEPLOY_TASKS):
-        _check_deploy(job, live, tasks)
+        _check_deploy(job, live, plan)
     if Task.DESTROY_FPS in tasks:
         _save_tuning(job, live, plan, scope)
+    _take_steps(job, plan, scope, python_tasks, pipeline)
 
+
+def _take_steps(
+    job: Job, plan: Plan, scope: Scope, python_tasks: Mapping[str, PythonTask], pipeline: object
+) -> None:
     failures = []
+    is_checked = True
     for step in plan.steps:
         try:
+            if step.task not in TASKS:
+                is_checked = False  # a Python task may change the rootdir
+            elif step.task in DEPLOY_TASKS and not is_checked:
+                _check_deploy(job, job.look(), plan)
+                is_checked = True
             _take(job, step, scope, python_tasks, pipeline)
         except (MilkPipesError, OSError) as error:
             if plan.on_failure == "abort":
@@ -84,11 +95,11 @@ def _python_tasks(job: Job, config: Config | None, name: str, plan: Plan) -> Map
     return load_python_tasks(conf)
 
 
-def _check_deploy(job: Job, live: Live, tasks: Collection[str]) -> None:
+def _check_deploy(job: Job, live: Live, plan: Plan) -> None:
     goal = goal_for_deploy(job, live)
     changes = compare(goal, live)
     require_sound(proposal_of(job, goal, live, changes), job.listener)
-    if Task.DESTROY_FPS in tasks or Task.RELEASE_RUNDIR in tasks:
+    if any(step.task in (Task.DESTROY_FPS, Task.RELEASE_RUNDIR) for step in plan.steps):
         return  # it deploys afresh, so any edit is taken in
     refuse_edits(goal, live, changes)
     for change in changes:

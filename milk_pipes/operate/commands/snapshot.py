@@ -16,7 +16,7 @@ from milk_pipes.operate.decide.assignments import assignment, changes_by_hand
 from milk_pipes.operate.decide.parameters import UnknownParameterError
 from milk_pipes.operate.decide.state import Accepts, require
 from milk_pipes.operate.decide.tuning import Tuned
-from milk_pipes.operate.model.changes import RecordUnit
+from milk_pipes.operate.model.changes import RecordUnit, TakeSnapshot
 from milk_pipes.operate.model.live import Live
 from milk_pipes.operate.model.units import ParamRef
 from milk_pipes.operate.records.snapshots import (
@@ -97,7 +97,8 @@ def restore(job: Job, name: str) -> None:
     admitted = job.prepare(live, changes_by_hand(live.units, values), undoes_last=name == LAST)
     if others := [str(ref) for ref in job.tuned(live) if ref not in values]:
         job.listener.warning(f"tuned since, and left so: {', '.join(others)}")
-    job.carry(admitted)
+    # Like `set`, it works with shared memory full, unless there is tuning to be saved first.
+    job.carry(admitted, urgent=not any(isinstance(change, TakeSnapshot) for change in admitted.changes))
     warn_if_without_effect(job, admitted, live.applied)
 
 

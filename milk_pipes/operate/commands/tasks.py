@@ -51,7 +51,12 @@ def goal_for_deploy(job: Job, live: Live) -> Goal:
 
 
 def claim_rundir(job: Job, scope: Scope) -> None:
-    _deploy_share(job, scope, changes.ClaimName, changes.ExtendClaim)
+    live = job.look()
+    goal = goal_for_deploy(job, live)
+    if live.claim:
+        job.carry_out(live, scope.share(compare(goal, live), changes.ExtendClaim))
+    else:
+        job.carry_out(live, [changes.ClaimName(goal, live.engine, job.released_tuning)])
 
 
 def init_fps(job: Job, scope: Scope) -> None:
@@ -68,10 +73,22 @@ def conf_start(job: Job, scope: Scope) -> None:
 
 def _deploy_share(job: Job, scope: Scope, *types: type[Change]) -> None:
     live = job.look()
-    due = scope.share(compare(goal_for_deploy(job, live), live), *types)
-    if due and changes.ClaimName not in types and not job.report.dry_run:
+    goal = goal_for_deploy(job, live)
+    everything = compare(goal, live)
+    due = scope.share(everything, *types)
+    if due and not job.report.dry_run:
         _require_claim(live, "a plan that deploys begins with ClaimRundir")
+        _refuse_half_measures(goal, live, due, everything)
     job.carry_out(live, due, switches.authority_of_deploy(live.applied))
+
+
+def _refuse_half_measures(goal: Goal, live: Live, due: list[Change], everything: list[Change]) -> None:
+    """A confdir's plan may leave out the steps that its changes depend on."""
+    units = {change.unit for change in due if isinstance(change, UnitChange)}
+    if unclaimed := sorted(units - live.applied.units.keys()):
+        raise MilkPipesError(f"{', '.join(unclaimed)} is new, so the plan needs ClaimRundir before this step")
+    if units:
+        refuse_edits(goal, live, Scope(units).share(everything, changes.DestroyFps, changes.RecordUnit))
 
 
 def _require_claim(live: Live, advice: str) -> None:
@@ -184,6 +201,7 @@ def destroy_fps(job: Job, scope: Scope) -> None:
 def release_rundir(job: Job, scope: Scope) -> None:
     live = job.look()
     job.carry_out(live, scope.share(to_cold(live), changes.ReleaseClaim), urgent=True)
+    job.released_tuning = live.applied.carried_over
 
 
 TASKS: dict[str, Callable[[Job, Scope], None]] = {

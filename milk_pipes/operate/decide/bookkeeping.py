@@ -5,6 +5,7 @@ The first says what is no longer certain, so that a command killed in between le
 
 from collections.abc import Iterable
 
+from milk_pipes.operate.decide.tuning import Tuned
 from milk_pipes.operate.model.applied import Applied
 from milk_pipes.operate.model.changes import (
     Change,
@@ -40,11 +41,6 @@ def before(applied: Applied, change: Change) -> Applied:
                 set_by_hand=applied.set_by_hand | {change.ref},
                 awaiting_start=applied.awaiting_start | awaiting,
             )
-        case StartRun():
-            return applied._replace(
-                start_order=(*_without(applied.start_order, change.unit), change.unit),
-                awaiting_start=_of_other_units(applied.awaiting_start, change.unit),
-            )
     return applied
 
 
@@ -52,15 +48,19 @@ def after(applied: Applied, change: Change) -> Applied:
     match change:
         case ClaimName():
             unlinked = change.goal.settings._replace(modes=(), links={})
-            return _with_names_of(change.goal, applied)._replace(settings=unlinked)
+            claimed = _with_names_of(change.goal, applied)
+            return claimed._replace(settings=unlinked, carried_over=change.carried_over)
         case ExtendClaim():
             return _with_names_of(change.goal, applied)
         case RecordSettings():
             streams = {name: applied.streams.get(name, "") for name in change.streams}
             return applied._replace(settings=change.settings, streams=streams)
         case InitFps():
-            units = {**applied.units, change.unit: change.spec}
-            return applied._replace(units=units, initialised=applied.initialised | {change.unit})
+            return applied._replace(
+                units={**applied.units, change.unit: change.spec},
+                initialised=applied.initialised | {change.unit},
+                carried_over=_values_of_other_units(applied.carried_over, change.unit),
+            )
         case RecordUnit():
             return applied._replace(units={**applied.units, change.unit: change.spec})
         case ForgetUnit():
@@ -74,13 +74,16 @@ def after(applied: Applied, change: Change) -> Applied:
         case TakeSnapshot():
             return applied._replace(in_snapshot=change.values)
         case RecordEnd():
-            return applied._replace(in_snapshot={}, carried_over={})
+            return applied._replace(in_snapshot={})
     return applied
 
 
-def after_failure(applied: Applied, change: Change) -> Applied:
-    """A unit that was launched and died has had its start. Any other failed change stays undone."""
-    return after(applied, change) if isinstance(change, StartRun) else applied
+def before_launch(applied: Applied, unit: str) -> Applied:
+    """For a StartRun. It may wait long for its streams and be given up, so this comes later than `before`."""
+    return applied._replace(
+        start_order=(*_without(applied.start_order, unit), unit),
+        awaiting_start=_of_other_units(applied.awaiting_start, unit),
+    )
 
 
 def _with_names_of(goal: Goal, applied: Applied) -> Applied:
@@ -99,6 +102,7 @@ def _without_unit(applied: Applied, unit: str) -> Applied:
         to_start=_without(applied.to_start, unit),
         set_by_hand=_of_other_units(applied.set_by_hand, unit),
         awaiting_start=_of_other_units(applied.awaiting_start, unit),
+        carried_over=_values_of_other_units(applied.carried_over, unit),
     )
 
 
@@ -108,3 +112,7 @@ def _without(names: Iterable[str], unit: str) -> tuple[str, ...]:
 
 def _of_other_units(refs: Iterable[ParamRef], unit: str) -> frozenset[ParamRef]:
     return frozenset(ref for ref in refs if ref.unit != unit)
+
+
+def _values_of_other_units(values: Tuned, unit: str) -> Tuned:
+    return {ref: value for ref, value in values.items() if ref.unit != unit}

@@ -31,7 +31,7 @@ class Applied(NamedTuple):
     set_by_hand: frozenset[ParamRef] = frozenset()  # what `set` or `restore` was given
     awaiting_start: frozenset[ParamRef] = frozenset()  # written, and read by the unit only as it starts
 
-    # The rest lets a command that was killed be run again. It is empty once a command has ended well.
+    # The rest lets a command that failed or was killed be run again.
     to_start: tuple[str, ...] = ()  # the units that `apply` has yet to start
     in_snapshot: Mapping[ParamRef, Value] = {}  # the tuned values that the command has saved
     carried_over: Mapping[ParamRef, Value] = {}  # those of a destroyed FPS, for the one that replaces it

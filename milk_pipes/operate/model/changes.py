@@ -37,6 +37,7 @@ class ClaimName(Change):
 
     goal: Goal
     engine: str
+    carried_over: Mapping[ParamRef, Value] = field(default_factory=dict)  # from a claim just released
 
     def action(self) -> Action:
         return Action("claim", self.goal.name, f"loop {self.goal.loop_number}, {self.engine} engine")
@@ -252,7 +253,7 @@ class RecordToStart(Change):
 
 @dataclass(frozen=True)
 class RecordEnd(Change):
-    """The command has ended well, so nothing more is kept for running it again."""
+    """The command has ended well, so the next takes a snapshot of its own."""
 
 
 #: Every list of changes is carried out in this order. Those of one type keep the order that they have.
@@ -284,3 +285,8 @@ ORDER: tuple[type[Change], ...] = (
 
 def in_order(changes: Iterable[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: ORDER.index(type(change)))
+
+
+def actions_of(changes: Iterable[Change]) -> list[Action]:
+    actions = [change.action() for change in changes]
+    return [action for action in actions if action]

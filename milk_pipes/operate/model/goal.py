@@ -30,7 +30,7 @@ class Goal:
     settings: Settings = field(default_factory=Settings)
     starts_in_turn: bool = False  # `runstart` is configured, so units start one after another
     linkages: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # in force or not
-    unusable: Mapping[str, str] = field(default_factory=dict)  # the units whose program fails, and why
+    unanswered: Mapping[str, str] = field(default_factory=dict)  # why a unit's program did not tell its FPS
 
 
 def with_configured_values(spec: UnitSpec, config: Config, name: str, modes: Sequence[str]) -> UnitSpec:

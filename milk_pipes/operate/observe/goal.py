@@ -50,7 +50,7 @@ class GoalReader:
             settings=settings,
             starts_in_turn=config.runstart is not None,
             linkages=config.systemlinkage,
-            unusable={name: str(why) for name, why in answers.items() if isinstance(why, MilkPipesError)},
+            unanswered={name: str(why) for name, why in answers.items() if isinstance(why, MilkPipesError)},
         )
 
     def units(

@@ -53,8 +53,8 @@ def look(site: Site, read_config: ReadConfig = lambda: None) -> Live:
 
 def look_at_few(site: Site, names: Collection[str], read_config: ReadConfig) -> FewUnits:
     """Quick however large the pipeline is. If a name is not on record, it looks at every unit."""
-    claim = read_claim(site.shm_dir, site.name)
-    if not claim or _is_rival(claim, site):
+    claim = our_claim(site)
+    if not claim:
         return FewUnits(None, {})
     specs = claim.applied.units
     if not specs.keys() >= set(names):
@@ -82,6 +82,11 @@ def look_at_unit(site: Site, engine: Engine, name: str, fps_name: str, spec: Uni
         conf=read_worker(site.rundir, name, Role.CONF, announced_conf),
         run=read_worker(site.rundir, name, Role.RUN, announced_run),
     )
+
+
+def our_claim(site: Site) -> Claim | None:
+    claim = read_claim(site.shm_dir, site.name)
+    return None if claim and _is_rival(claim, site) else claim
 
 
 def _is_rival(claim: Claim, site: Site) -> bool:

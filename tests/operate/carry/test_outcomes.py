@@ -145,3 +145,19 @@ def test_a_resync_is_journalled(embedded):
     edit(embedded.folder / "demo-conf", "0.001", "0.002")
     pipeline.resync()
     assert outcomes(pipeline, "copy") == {"copy conf/conf.toml": "done"}
+
+
+def test_a_stop_that_is_interrupted(embedded):
+    slow = ["sh", "-c", "trap 'touch asked' INT; while :; do sleep 1; done"]
+    text = f'runstart = ["a", "b", "slow"]\n{CHAIN}[compute_units.slow]\ncommand = {json.dumps(slow)}'
+    pipeline = embedded.running(text)
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(["milk-pipes", "runstop", "-p", "demo"], stdout=quiet, stderr=quiet) as command:
+        eventually((pipeline.rootdir / "work/asked").exists)
+        command.send_signal(signal.SIGINT)
+    assert command.returncode == 130
+    assert outcomes(pipeline, "stop") == {
+        "stop slow": "interrupted",
+        "stop b": "skipped",
+        "stop a": "skipped",
+    }

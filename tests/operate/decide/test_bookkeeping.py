@@ -4,7 +4,7 @@ from functools import reduce
 
 import pytest
 
-from milk_pipes.operate.decide.bookkeeping import after, after_failure, before
+from milk_pipes.operate.decide.bookkeeping import after, before, before_launch
 from milk_pipes.operate.decide.compare import compare
 from milk_pipes.operate.model import changes
 from milk_pipes.operate.model.applied import Applied
@@ -42,7 +42,7 @@ def test_the_changes_towards_a_goal_leave_the_record_of_that_goal(live, wanted):
         init=(changes.InitFps("a", A, {}), {"initialised": {"b"}}),
         load=(changes.FillStream("input", stream("input", "flat.fits")), {"streams": {"input": ""}}),
         destroy=(changes.DestroyFps("a", TUNING), {"carried_over": TUNING}),
-        start=(changes.StartRun("a"), {"start_order": ("b", "a")}),
+        start=(changes.StartRun("a"), {}),
         set=(
             changes.SetValue("a", "size", 1, 2, by_hand=True, awaits_start=True),
             {"set_by_hand": refs("a.size"), "awaiting_start": refs("a.size")},
@@ -50,7 +50,7 @@ def test_the_changes_towards_a_goal_leave_the_record_of_that_goal(live, wanted):
     ),
 )
 def test_what_is_on_record_if_a_change_is_killed_or_fails(change, fields):
-    assert after_failure(before(APPLIED, change), change) == APPLIED._replace(**fields)
+    assert before(APPLIED, change) == APPLIED._replace(**fields)
 
 
 def test_a_command_that_ends_well_leaves_nothing_to_resume():
@@ -58,7 +58,20 @@ def test_a_command_that_ends_well_leaves_nothing_to_resume():
         changes.RecordToStart(("a",)),
         changes.TakeSnapshot(TUNING, ()),
         changes.DestroyFps("a", TUNING),
+        changes.InitFps("a", A, {}),
         changes.StartRun("a"),
         changes.RecordEnd(),
     ]
-    assert reduce(made, steps, APPLIED) == APPLIED._replace(start_order=("b", "a"))
+    assert reduce(made, steps, APPLIED) == APPLIED
+
+
+def test_a_launch_puts_its_unit_last_and_ends_the_wait_of_its_values():
+    waiting = APPLIED._replace(awaiting_start=refs("a.size", "b.size"))
+    expected = APPLIED._replace(start_order=("b", "a"), awaiting_start=refs("b.size"))
+    assert before_launch(waiting, "a") == expected
+
+
+def test_tuning_is_carried_over_until_its_unit_has_an_fps_again():
+    destroyed = made(APPLIED, changes.DestroyFps("a", TUNING))
+    assert made(destroyed, changes.RecordEnd()).carried_over == TUNING
+    assert made(destroyed, changes.ForgetUnit("a")).carried_over == {}

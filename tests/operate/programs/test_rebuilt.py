@@ -67,3 +67,21 @@ def test_a_rebuilt_unit_does_not_start_on_its_old_fps(machine, rebuild):
 def test_a_default_that_differs_at_each_run_is_no_rebuild(machine, rebuild):
     rebuild(GAIN_UNIT.replace('Parameter("none")', 'Parameter(str(__import__("os").getpid()))'))
     assert machine.running(CHAIN + UNIT).apply(restart=True) == []
+
+
+def test_a_plan_does_not_replace_an_fps_that_it_has_not_destroyed(machine, rebuild):
+    plan = '[plans.mine]\nsteps = ["RunStop", "ConfStop[a]", "DestroyFPS[a]", "InitFPS"]'
+    pipeline = machine.running(CHAIN + UNIT + plan)
+    pipeline.set({"amp.offset": 3.0})
+    rebuild(GAIN_UNIT.replace("offset", "bias"))
+    with pytest.raises(MilkPipesError, match=r"\(amp\); run `milk-pipes apply`"):
+        pipeline.run_plan("mine")
+    assert pipeline.get("amp.offset") == 3.0
+
+
+def test_a_deployed_unit_that_will_not_tell_its_parameters_holds_nothing_up(machine, rebuild):
+    pipeline = machine.running(CHAIN + UNIT)
+    rebuild("raise SystemExit('camera is busy')")
+    edit(machine.folder / "demo-conf", "gain = 1.0", "gain = 2.0")
+    assert verbs(pipeline.apply()) == ["copy conf/conf.toml", "set amp.gain"]
+    assert machine.heard.said("camera is busy")
