@@ -11,6 +11,7 @@ from milk_pipes.engine.ledger import make_state_folder
 from milk_pipes.engine.params import Value
 from milk_pipes.operate import commands
 from milk_pipes.operate.commands.view import View
+from milk_pipes.operate.decide.plans import plans_of
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.observe.locate import locate
 from milk_pipes.system.listener import QUIET, Action, Listener
@@ -86,7 +87,7 @@ class Pipeline:
 
     def plans(self) -> "dict[str, Plan]":
         """The plans that may run."""
-        return commands.plans.available_plans(self.config)
+        return plans_of(self.config)
 
     def deploy(self, *, dry_run: bool = False) -> list[Action]:
         """Check, claim, create each FPS, load the data and start the conf processes."""

@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from milk_config import MilkPipesError
 from milk_pipes.system.locks import locked
 
@@ -30,8 +32,6 @@ def write_atomic(path: Path, text: str) -> None:
 
 
 def write_toml(path: Path, tree: dict[str, Any]) -> None:
-    import tomli_w
-
     write_atomic(path, tomli_w.dumps(tree))
 
 
@@ -46,7 +46,7 @@ def read_json(path: Path) -> dict[str, Any] | None:
 def remove(path: Path) -> None:
     """Delete a file, a folder or a link (never what it points to), if it is there."""
     if path.is_dir() and not path.is_symlink():
-        import shutil
+        import shutil  # slow to load, and a quick command needs none of it
 
         for folder, _, _ in os.walk(path):  # a copy of a read-only folder is read-only too
             with suppress(PermissionError):
@@ -67,7 +67,7 @@ def discard(path: Path) -> None:
 
 def copy(source: Path, target: Path) -> None:
     """Copy the content of a file or a folder, following links."""
-    import shutil
+    import shutil  # slow to load, and a quick command needs none of it
 
     target.parent.mkdir(parents=True, exist_ok=True)
     if not source.is_dir():

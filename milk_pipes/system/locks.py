@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import pwd
 import sys
 import time
 from collections.abc import Iterator
@@ -13,8 +14,6 @@ from milk_pipes.system.waiting import patience, wait_for
 
 
 def user_name() -> str:
-    import pwd
-
     with suppress(KeyError):
         return pwd.getpwuid(os.getuid()).pw_name
     return str(os.getuid())
@@ -29,11 +28,10 @@ def locked(folder: Path, what: str, note: Path | None = None) -> Iterator[int]:
             raise MilkPipesError(f"{what} is busy: {_holder(note)} holds its lock; try again when it is done")
         if note:
             command = " ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])
+            holder = f"{user_name()} (pid {os.getpid()}, since {time.strftime('%X')}: {command!r})"
             with suppress(OSError):  # a full disk must not stop a teardown
                 note.unlink(missing_ok=True)
-                note.write_text(
-                    f"{user_name()} (pid {os.getpid()}, since {time.strftime('%X')}: {command!r})"
-                )
+                note.write_text(holder)
         yield descriptor
     finally:
         os.close(descriptor)

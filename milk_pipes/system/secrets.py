@@ -1,6 +1,7 @@
 """Secrets: an ID in the configuration, a value only in the environment of the process that needs it."""
 
 import os
+import subprocess
 from collections.abc import Mapping
 
 from milk_config import MilkPipesError
@@ -15,8 +16,6 @@ def fetch_secrets(ids: Mapping[str, str]) -> dict[str, str]:
 
 
 def fetch_secret(secret_id: str) -> str:
-    import subprocess
-
     command = os.environ.get(FETCH_VARIABLE)
     if not command:
         raise MilkPipesError(f"cannot read secret {secret_id}: {FETCH_VARIABLE} is not set")

@@ -22,7 +22,6 @@ from milk_pipes.operate.decide.plans import (
     Task,
     find_plan,
     heads_for_cold,
-    plans_of,
 )
 from milk_pipes.operate.decide.state import Accepts, Remedy, require
 from milk_pipes.operate.host.task_file import PythonTask, describe_failure, load_python_tasks
@@ -30,10 +29,6 @@ from milk_pipes.operate.model.changes import DestroyFps, StopRun
 from milk_pipes.operate.model.live import Live
 from milk_pipes.provision.rootdir import conf_folder
 from milk_pipes.system.listener import Action
-
-
-def available_plans(config: Config) -> dict[str, Plan]:
-    return plans_of(config)
 
 
 def run_plan(job: Job, name: str, units: Sequence[str], pipeline: object) -> None:
