@@ -1,6 +1,6 @@
 """apply: bring a confdir's edits into the rootdir, and make the smallest change to the live pipeline.
 
-resync does the first half alone.
+resync brings them into the rootdir alone.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -21,6 +21,8 @@ from milk_pipes.operate.observe.goal import GoalReader
 from milk_pipes.operate.observe.stranded import stranded_units
 from milk_pipes.provision.resync import Resync, Stage, finish, staged
 from milk_pipes.system.listener import Action
+
+_RESTART_ADVICE = "`milk-pipes apply --restart` does so"
 
 
 def apply(job: Job, restart: bool, unset: Collection[str]) -> None:
@@ -79,12 +81,10 @@ def _decide(job: Job, live: Live, stage: Stage, restart: bool) -> tuple[Goal, li
 
 
 def _refuse_stops(job: Job, changes: Sequence[Change]) -> None:
-    reasons = [f"\n  {change.unit}: {change.why}" for change in _stops(changes)]
+    reasons = [f"  {change.unit}: {change.why}" for change in _stops(changes)]
     if not reasons:
         return
-    refusal = (
-        f"running units would have to be stopped:{''.join(reasons)}\n`milk-pipes apply --restart` does so"
-    )
+    refusal = "\n".join(["running units would have to be stopped:", *reasons, _RESTART_ADVICE])
     if not job.report.dry_run:
         raise MilkPipesError(f"nothing was changed, since {refusal}")
     job.listener.warning(refusal)
@@ -114,10 +114,8 @@ def _restart_stranded(job: Job, goal: Goal) -> Live:
 
 def _foretell_restarts(job: Job, goal: Goal, live: Live, changes: Sequence[Change]) -> None:
     """What `_restart_stranded` could come to do."""
-    readers = possibly_stranded(goal, live, changes).items()
-    job.report.tell_done(
-        [Action("restart", name, f"only if {stream} is made anew") for name, stream in readers]
-    )
+    for name, stream in possibly_stranded(goal, live, changes).items():
+        job.report.tell_done([Action("restart", name, f"only if {stream} is made anew")])
 
 
 def _warn_of_the_dead(job: Job, live: Live) -> None:

@@ -26,6 +26,7 @@ _GIVEN_TO_A_SERVER = re.compile(
     r"|XDG_CONFIG_HOME|LD_LIBRARY_PATH"
 )
 _PANE_FORMAT = "#{pane_id}:#{pane_pid}:#{pid}:#{" + MARK_OPTION + "}:#{session_name}:#{window_name}"
+_PATIENCE_TIMES = 3  # tmux gets this many times the usual wait
 _EXIT_SECONDS = 1  # for a server that has lost its last session to go
 
 Command = Sequence[str]
@@ -132,18 +133,21 @@ class Tmux:
         env = {name: value for name, value in os.environ.items() if _GIVEN_TO_A_SERVER.fullmatch(name)}
         pipe = subprocess.PIPE
         with subprocess.Popen(argv, env=env, cwd="/", stdin=pipe, stdout=pipe, stderr=pipe) as client:
-            assert client.stdout and client.stderr
             try:
                 import_module("libtmux")  # it is about to be needed, and loads while the server starts
-                if not select.select([client.stdout], [], [], 3 * patience())[0]:
-                    raise self._no_answer()
-                if not client.stdout.readline():
-                    raise MilkPipesError(
-                        f"tmux failed: {client.stderr.read().decode(errors='replace').strip()}"
-                    )
+                self._wait_for_a_line(client)
                 yield
             finally:
                 client.kill()
+
+    def _wait_for_a_line(self, client: "subprocess.Popen[bytes]") -> None:
+        assert client.stdout and client.stderr
+        waiting = select.poll()
+        waiting.register(client.stdout)
+        if not waiting.poll(1000 * _PATIENCE_TIMES * patience()):
+            raise self._no_answer()
+        if not client.stdout.readline():
+            raise MilkPipesError(f"tmux failed: {client.stderr.read().decode(errors='replace').strip()}")
 
     def _run_batch(self, commands: Sequence[Command]) -> "tmux_cmd":
         """tmux reads the commands from our memory: as arguments they would be limited in size."""
@@ -156,7 +160,8 @@ class Tmux:
     def _call(self, *words: str, batch_size: int = 1) -> "tmux_cmd":
         import libtmux  # slow to load, and many commands find no server to ask
 
-        seconds = patience() * (3 + batch_size / 20)  # on a busy machine each new window takes its time
+        # On a busy machine each new window takes its time.
+        seconds = patience() * (_PATIENCE_TIMES + batch_size / 20)
         try:
             return libtmux.Server(socket_path=self.socket_path).cmd(*words, timeout=seconds)
         except libtmux.exc.TmuxCommandNotFound:
