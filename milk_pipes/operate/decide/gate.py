@@ -4,6 +4,9 @@
 applies to every configured value, so that a mistake is found before anything runs. A rule that needs a
 setting of the unit's finds it in `Write.spec`; docs/architecture.md says how a new key gets there.
 
+A refusal stops the command, even one of a switch's reset before a start. Only tuning that a new FPS would
+take over is left out instead, and stays in the snapshot: see `preserve.tuning_to_keep`.
+
 The gate does not see a default that a program gives its own FPS, nor what other tools write.
 """
 
@@ -21,7 +24,7 @@ from milk_pipes.operate.model.units import ParamRef, UnitSpec
 
 
 class Write(NamedTuple):
-    """One value on its way into an FPS, with all that is known of its place."""
+    """One value on its way into an FPS. The value that it replaces is not here, but in `SetValue.old`."""
 
     ref: ParamRef
     value: Any

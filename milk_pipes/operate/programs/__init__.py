@@ -10,5 +10,7 @@ To add a kind, with a key of conf.toml that selects it as `exec` and `command` d
 3. Write its driver in a module here. One that takes milk's NAME:command can subclass `Fpsexec`.
 4. In `kinds`, add the driver to `DRIVERS`, and have `presumed_kind` select it.
 
-Nothing else in `operate` asks which kind a unit is.
+Nothing else in `operate` asks which kind a unit is. Outside it, name the key in `provision.drift._STRUCTURAL`
+and docs/configuration.md. A kind with no FPS needs no `_sound_part`, but must be treated as `command` is in
+`validate._unit_mentions` and `cli.choices._parameters`.
 """

@@ -72,6 +72,7 @@ class Driver(Protocol):
     def stop_argv(self, program: Program, fps_name: str, role: Role, place: Place) -> list[str] | None:
         """The command line that asks a worker to end; None if it has none.
 
+        It is run only for a unit whose FPS exists, and has a tenth of a second to take effect.
         Either way, `carry.stop` then sends SIGINT, SIGTERM and SIGKILL for as long as the worker lasts.
         """
 
