@@ -69,7 +69,8 @@ def test_pipelines_race_for_one_loop_number(machine):
         machine.pipeline(INPUT.replace("input", name) + delay("a", name, f"{name}_out"), name=name)
     ends = at_once(*(["milk-pipes", "deploy", "-p", name] for name in names))
     assert [status for status, _ in ends] == [0, 1, 1]
-    assert all("loop_number: 7 is taken by pipeline" in output for _, output in ends[1:])
+    for _, output in ends[1:]:
+        assert "loop_number: 7 is taken by pipeline" in output
     assert sorted(state(Pipeline(name)) for name in names) == ["cold", "cold", "configured"]
 
 

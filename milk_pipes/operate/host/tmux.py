@@ -28,6 +28,8 @@ _GIVEN_TO_A_SERVER = re.compile(
 _PANE_FORMAT = "#{pane_id}:#{pane_pid}:#{pid}:#{" + MARK_OPTION + "}:#{session_name}:#{window_name}"
 _PATIENCE_TIMES = 3  # tmux gets this many times the usual wait
 _EXIT_SECONDS = 1  # for a server that has lost its last session to go
+_LISTING_TRIES = 3  # one server may exit, and the next be starting
+_UNKNOWN_PID = 0
 
 Command = Sequence[str]
 
@@ -66,13 +68,8 @@ class Tmux:
         self.socket_path = socket_path
 
     def panes(self) -> list[Pane]:
-        if not self._is_listening():
-            return []
-        listing = self._call("list-panes", "-a", "-F", _PANE_FORMAT)
-        if listing.returncode and not wait_for(self._has_no_session, _EXIT_SECONDS):
-            raise _failure(listing)
         panes = []
-        for line in listing.stdout:
+        for line in self._pane_lines():
             if line.startswith("%"):  # any other line is the rest of someone's window name
                 pane, pid, server_pid, mark, session, window = line.split(":", 5)
                 panes.append(Pane(pane, int(pid), int(server_pid), mark, session, window))
@@ -80,11 +77,12 @@ class Tmux:
 
     def run(self, commands: Sequence[Command]) -> None:
         """Run them all in one call. The server is started if there is none."""
-        if self._is_listening():
+        server = self._server_pid()
+        if server is not None:
             done = self._run_batch(commands)
             if not done.returncode:
                 return
-            if not wait_for(lambda: not self._is_listening(), _EXIT_SECONDS):  # it may have been exiting
+            if not self._exits(server):
                 raise _failure(done)
         with self._new_server():
             done = self._run_batch(commands)
@@ -103,20 +101,37 @@ class Tmux:
             return [*tmux, "switch-client", *target]
         return ["env", "-u", "TMUX", *tmux, "attach-session", "-E", *target]
 
-    def _is_listening(self) -> bool:
+    def _pane_lines(self) -> list[str]:
+        """tmux lists no panes while a server has no session: as another command starts it, or as it exits."""
+        for _ in range(_LISTING_TRIES):
+            server = self._server_pid()
+            if server is None:
+                return []
+            listing = self._call("list-panes", "-a", "-F", _PANE_FORMAT)
+            if not listing.returncode:
+                return listing.stdout
+            sessions = self._call("list-sessions")
+            if not sessions.returncode and not sessions.stdout:
+                return []
+            if sessions.returncode and not self._exits(server):
+                break
+        raise _failure(listing)
+
+    def _server_pid(self) -> int | None:
+        """Of the server that listens on the socket; None if none does."""
         with socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
             try:
                 probe.connect(self.socket_path)
             except (FileNotFoundError, ConnectionRefusedError):
-                return False
+                return None
             except OSError:
-                return True  # something is there, and tmux will say what is wrong with it
-        return True
+                return _UNKNOWN_PID  # something is there, and tmux will say what is wrong with it
+            return probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # its first field
 
-    def _has_no_session(self) -> bool:
-        listing = self._call("list-sessions")
-        return not self._is_listening() or (listing.returncode == 0 and not listing.stdout)
+    def _exits(self, server_pid: int) -> bool:
+        """Whether this server was on its way out. Another command may start the next one at once."""
+        return wait_for(lambda: self._server_pid() != server_pid, _EXIT_SECONDS)
 
     @contextmanager
     def _new_server(self) -> Iterator[None]:
