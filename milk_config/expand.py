@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from milk_config import limits
 from milk_config.errors import unknown
-from milk_config.schema import UNIT
+from milk_config.schema import COMMAND_KEYS, EXEC_KEYS, UNIT
 from milk_config.tree import BASE, FAILED, Faults, KeyPath, Tree, copied, merge
 
 _DEFAULTS: KeyPath = ("defaults",)
@@ -161,7 +161,7 @@ def _inherit(chain: tuple[KeyPath, ...], tables: dict[KeyPath, Tree]) -> Tree:
     if chain[-1] == _DEFAULTS:
         defaults = tables[_DEFAULTS]
         is_command = "command" in unit or ("exec" not in unit and "command" in defaults)
-        skipped = ("exec", "fps", "switches") if is_command else ("command", "secrets")
+        skipped = EXEC_KEYS if is_command else COMMAND_KEYS
         unit = merge({key: copied(value) for key, value in defaults.items() if key not in skipped}, unit)
     unit.pop("extends", None)
     unit.pop("count", None)

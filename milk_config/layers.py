@@ -46,22 +46,29 @@ class Stack(NamedTuple):
 
 
 def read_layers(
-    directory: layout.StrPath, overrides: Mapping[str, Any], faults: Faults, kind_folders: Sequence[str]
+    directory: layout.StrPath,
+    overrides: Mapping[str, Any] | None,
+    faults: Faults,
+    kind_folders: Sequence[str],
 ) -> Stack:
-    """Read and merge the layers of a confdir, or of a rootdir with its recorded overrides."""
+    """Read and merge the layers of a confdir, or of a rootdir with its recorded overrides.
+
+    With None for `overrides`, the recorded ones are left out too.
+    """
     if layout.is_rootdir(directory):
         conf = layout.rootdir_part(directory, "conf")
         kinds = [layout.rootdir_part(directory, "kind")]
-        overriding = override_tree(layout.read_provenance(directory)["overrides"], overrides)
+        recorded = layout.read_provenance(directory)["overrides"]
     elif layout.is_confdir(directory):
         conf = os.fspath(directory)
         kinds = [folder for folder in os.environ.get("MILK_PIPES_KINDS", "").split(":") if folder]
         kinds += kind_folders
-        overriding = override_tree(overrides)
+        recorded = {}
     else:
         why = "is not a confdir (no conf.toml) or a rootdir (no provenance.toml)"
         raise ConfigError([Problem(os.fspath(directory), why if os.path.exists(directory) else "not found")])
 
+    overriding = {} if overrides is None else override_tree(recorded, overrides)
     main = Layer("file", layout.CONF_FILE, layout.read_text(f"{conf}/{layout.CONF_FILE}", layout.CONF_FILE))
     upper = [(layer, layer.tree(faults)) for layer in (main, Layer("override", None, overriding))]
     for key in IDENTITY_KEYS & set(overriding):

@@ -11,6 +11,7 @@ import tomli_w
 from milk_config import references
 from milk_config.errors import MilkPipesError, Problem, unknown
 from milk_config.layers import dotted_overrides
+from milk_config.terms import DEFAULT_SWITCH, Guard, Limits, Ready, default_fps_name
 from milk_config.tree import KeyPath, Tree, copied, join_key, leaves, nested, plain_text, split_key
 from milk_config.validate import parse_step
 
@@ -30,6 +31,14 @@ class ComputeUnit(NamedTuple):
     switches: tuple[str, ...]
     env: Mapping[str, str]  # over the pipeline's own
     secrets: Mapping[str, str]
+    limits: Mapping[str, Limits] = _EMPTY  # by dotted parameter name
+    reads: tuple[str, ...] | None = None  # None leaves them to a guess
+    writes: tuple[str, ...] | None = None
+    after: tuple[str, ...] = ()
+    ready: Ready | None = None
+    stop_timeout: float | None = None
+    respawn: bool = False
+    taskset: str = ""
 
 
 class Hook(NamedTuple):
@@ -51,13 +60,15 @@ class Dataload(NamedTuple):
 
 
 class StreamSpec(NamedTuple):
-    """A stream created at deploy: from a `source`, or empty with a `shape` and `dtype`."""
+    """Deploy creates it from a `source`, or empty with a `shape` and `dtype`. With neither it does not."""
 
     name: str
     source: str | None = None
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
     axes: str = "numpy"
+    safe: float | str | None = None  # a number, or a product
+    limits: Limits | None = None
 
 
 class Step(NamedTuple):
@@ -88,6 +99,7 @@ class Config:
     hooks: tuple[Hook, ...]
     dataloads: tuple[Dataload, ...]
     streams: Mapping[str, StreamSpec]
+    guard: Guard
     systemlinkage: Mapping[str, Mapping[str, str]]
     modes: Mapping[str, Mapping[str, Mapping[str, Scalar]]]
     plans: Mapping[str, Plan]
@@ -116,7 +128,8 @@ class Config:
         for index, load in enumerate(self.dataloads):
             created["dataloads", index] = StreamSpec(load.target, load.source, axes=load.axes)
         for key, stream in self.streams.items():
-            created["streams", key] = stream
+            if stream.source or stream.shape:
+                created["streams", key] = stream
         return created
 
     def values(self) -> dict[str, Any]:
@@ -160,10 +173,6 @@ class Config:
         return self._trace()
 
 
-def default_fps_name(pipeline: str, unit: str) -> str:
-    return f"{pipeline}_{unit}"
-
-
 def build_config(tree: Tree, kind_file: str | None, overrides: Tree, trace: "Callable[[], Tracer]") -> Config:
     """The typed form of a tree that has passed validation."""
     kind = tree.pop("kind")
@@ -183,6 +192,7 @@ def build_config(tree: Tree, kind_file: str | None, overrides: Tree, trace: "Cal
         hooks=tuple(_hook(hook, env) for hook in tree.get("hooks", ())),
         dataloads=tuple(Dataload(**load) for load in tree.get("dataloads", ())),
         streams=MappingProxyType(streams),
+        guard=Guard(**tree.get("guard", {})),
         systemlinkage=_frozen(tree.get("systemlinkage", {})),
         modes=_frozen(tree.get("modes", {})),
         plans=plans,
@@ -217,9 +227,17 @@ def _unit(name: str, unit: Tree, env: Mapping[str, str]) -> ComputeUnit:
         _frozen(unit.get("command")),
         MappingProxyType(unit.get("fps", {})),
         unit.get("autostart", True),
-        tuple(unit.get("switches", ("loopON",))),
+        tuple(unit.get("switches", (DEFAULT_SWITCH,))),
         _environment(env, unit),
         _frozen(unit.get("secrets", _EMPTY)),
+        MappingProxyType({key: Limits(*pair) for key, pair in unit.get("limits", {}).items()}),
+        _frozen(unit.get("reads")),
+        _frozen(unit.get("writes")),
+        tuple(unit.get("after", ())),
+        Ready(**unit["ready"]) if "ready" in unit else None,
+        unit.get("stop_timeout"),
+        unit.get("respawn", False),
+        unit.get("taskset", ""),
     )
 
 
@@ -231,6 +249,8 @@ def _hook(hook: Tree, env: Mapping[str, str]) -> Hook:
 
 def _stream(key: str, stream: Tree) -> StreamSpec:
     fields = {"name": key, **_frozen(stream)}
+    if "limits" in stream:
+        fields["limits"] = Limits(*stream["limits"])
     return StreamSpec(**fields)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from milk_config import narrowing
 from milk_config.errors import ConfigError
 from milk_config.expand import Lineage, expand_units
 from milk_config.layers import GENERIC, Stack, read_layers
@@ -40,9 +41,12 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(
-    directory: StrPath, overrides: Mapping[str, Any], faults: Faults, kind_folders: Sequence[str] = ()
+    directory: StrPath, overrides: Mapping[str, Any] | None, faults: Faults, kind_folders: Sequence[str] = ()
 ) -> Evaluation:
-    stack = read_layers(directory, overrides, faults, kind_folders)
+    return _evaluated(read_layers(directory, overrides, faults, kind_folders), faults)
+
+
+def _evaluated(stack: Stack, faults: Faults) -> Evaluation:
     if not stack.complete:
         return Evaluation(stack, {}, None)
     stack.merged.setdefault("kind", GENERIC)
@@ -65,8 +69,10 @@ def confresolve(
         flatten_parameters(tree, faults, layered=True)  # a reference may have brought in a table
         drop_disabled(tree)
         validate(tree, faults)
-        if overrides and not faults:
-            faults += _identity_changes(directory, result)
+        if not faults:
+            faults += _against_the_kind(result)
+        if result.stack.overrides and not faults:
+            faults += _against_the_files(directory, result, kind_folders)
     if faults:
         raise ConfigError(result.tracer().problems(faults))
     kind_file = next((layer.file for layer in result.stack.layers if layer.source == "kind"), None)
@@ -108,15 +114,24 @@ def _sound_part(unit: Any, path: KeyPath, faulty: set[KeyPath]) -> Tree | None:
     return {"exec": unit["exec"], "fps": fps}
 
 
-def _identity_changes(directory: StrPath, result: Evaluation) -> Faults:
-    """Identity keys that an override changes from afar, through a variable or an include."""
+def _against_the_kind(result: Evaluation) -> Faults:
+    """Limits that the stronger layers have widened."""
+    tree = narrowing.as_the_kind_limits_it(result.stack.layers)
+    if tree is None:
+        return []
+    _evaluated(result.stack._replace(merged=tree), [])
+    return narrowing.widened(tree, result.stack.merged, "the kind's", "a stronger layer")
+
+
+def _against_the_files(directory: StrPath, result: Evaluation, kind_folders: Sequence[str]) -> Faults:
+    """What the overrides may not do, even from afar through a variable or an include."""
     try:
-        plain = evaluate(directory, {}, [])
+        plain = evaluate(directory, None, [], kind_folders)
     except ConfigError:
         return []
     if plain.renamed is None:
         return []
-    faults: Faults = []
+    faults = narrowing.widened(plain.stack.merged, result.stack.merged, "the configured", "an override")
     for key in sorted(IDENTITY_KEYS):
         without_overrides = plain.stack.merged.get(key, FAILED)
         if without_overrides is not FAILED and without_overrides != result.stack.merged[key]:

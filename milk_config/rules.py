@@ -94,6 +94,39 @@ class ListOf:
         return _or_reference(schema, substituted)
 
 
+class Bounds(ListOf):
+    """[low, high]."""
+
+    def __init__(self, number: Value) -> None:
+        super().__init__(number, "a list of two numbers, [low, high]", range(2, 3))
+        self.number = number
+
+    def holds(self, value: Any) -> bool:
+        return self._is_a_pair(value) and bool(value[0] <= value[1])
+
+    def check(self, value: Any, path: KeyPath, faults: Faults) -> None:
+        super().check(value, path, faults)
+        if self._is_a_pair(value) and not self.holds(value):
+            faults.append((path, f"must be [low, high], and {value[0]} is above {value[1]}"))
+
+    def _is_a_pair(self, value: Any) -> bool:
+        return type(value) is list and len(value) == 2 and all(map(self.number.holds, value))
+
+
+class ByParameter:
+    """A flat table with an item for each of some FPS parameters."""
+
+    def __init__(self, name: Value, item: Rule) -> None:
+        self.table = Named(name, item)
+
+    def check(self, value: Any, path: KeyPath, faults: Faults) -> None:
+        self.table.check(value, path, faults)
+
+    def json(self, substituted: bool) -> Tree:
+        item_or_group = {"anyOf": [self.table.item.json(substituted), {"type": "object"}]}
+        return _or_reference({"type": "object", "additionalProperties": item_or_group}, substituted)
+
+
 class Named:
     """A table whose keys the user chooses."""
 

@@ -1,12 +1,28 @@
 """Every key of conf.toml, declared once for validation and for the JSON Schema."""
 
+import math
+
 from milk_config import layout, limits
 from milk_config.procinfo import PROCINFO, Field, cpus_of
-from milk_config.rules import ListOf, ListOrTable, Named, Parameters, Table, Value, between, matching, one_of
+from milk_config.rules import (
+    Bounds,
+    ByParameter,
+    ListOf,
+    ListOrTable,
+    Named,
+    Parameters,
+    Table,
+    Value,
+    between,
+    matching,
+    one_of,
+)
 from milk_config.tree import Tree
 
 IDENTITY_KEYS = frozenset({"long_name", "name", "loop_number"})
 UNSUBSTITUTED = ("hooks", "dataloads", "includes", "kind")
+EXEC_KEYS = ("exec", "fps", "switches", "limits")  # only a unit with an FPS has these
+COMMAND_KEYS = ("command", "secrets", "taskset")  # and only one without, these
 MAX_FPS_NAME = 63  # beyond this pyMilk's keys break
 DTYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64")
 STEP_PATTERN = r"\s*([A-Za-z_]\w*)\s*(?:\[\s*([\w-]+(?:\s*,\s*[\w-]+)*)\s*\]\s*)?"
@@ -15,6 +31,8 @@ TEXT = Value("text", str)
 WORD = Value("text that is not empty", str, test=bool)
 FLAG = Value("true or false", bool)
 SCALAR = Value("text, a number, true or false", str, int, float, bool)
+SECONDS = Value("a number of seconds above 0", int, float, test=lambda seconds: 0 < seconds < 1e6)
+LIMITS = Bounds(Value("a number", int, float, test=lambda number: not math.isnan(number)))
 # tmux rewrites `.` and `:`, milk hands names to a shell, and an FPS that begins with `_` has no file.
 NAME = matching(
     "letters, digits, _ and -, beginning with a letter or digit", r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
@@ -43,9 +61,20 @@ def _is_cpu_list(text: str) -> bool:
     return True
 
 
+def _is_safe_frame(value: float | str) -> bool:
+    return layout.stays_inside(value) if isinstance(value, str) else math.isfinite(value)
+
+
+def _is_stall(value: float | bool) -> bool:
+    return value is False or SECONDS.holds(value)
+
+
+CPUS = Value('a list of CPUs such as "2,4-6"', str, test=_is_cpu_list)
+
+
 def _procinfo_rule(key: str, field: Field) -> Value:
     if key == "procinfo.taskset":
-        return Value('a list of CPUs such as "2,4-6"', str, test=_is_cpu_list)
+        return CPUS
     if field.bounds:
         low, high = field.bounds
         if field.type == "INT64":
@@ -61,10 +90,16 @@ def _procinfo_table() -> Table:
     return Table(keys)
 
 
-PARAMETERS = Parameters(
-    matching("words joined by dots, with no dot in front", r"[^.\s=]+(\.[^.\s=]+){0,19}"),
-    SCALAR,
-    _procinfo_table(),
+PARAMETER_NAME = matching("words joined by dots, with no dot in front", r"[^.\s=]+(\.[^.\s=]+){0,19}")
+PARAMETERS = Parameters(PARAMETER_NAME, SCALAR, _procinfo_table())
+
+READY = Table(
+    {
+        "stream": (STREAM_NAME, "once this stream advances"),
+        "port": (between(1, 65535, int), "once this TCP port is listened on"),
+        "log": (WORD, "once it has printed this text"),
+        "timeout": (SECONDS, "seconds to wait for that"),
+    }
 )
 
 UNIT = Table(
@@ -77,6 +112,14 @@ UNIT = Table(
         "enabled": (FLAG, "false leaves the unit out"),
         "autostart": (FLAG, "false starts the unit only when it is named"),
         "switches": (ListOf(WORD), "parameters that close a loop; only `set` turns them on"),
+        "limits": (ByParameter(PARAMETER_NAME, LIMITS), "no command writes a value outside [low, high]"),
+        "reads": (ListOf(STREAM_NAME), "the streams that it reads, in place of a guess"),
+        "writes": (ListOf(STREAM_NAME), "the streams that it writes, in place of a guess"),
+        "after": (ListOf(WORD), "units that are ready before this one starts"),
+        "ready": (READY, "when it counts as started: one of stream, port and log"),
+        "stop_timeout": (SECONDS, "seconds to end by itself when it is asked to"),
+        "respawn": (FLAG, "true has the guard start it again when it dies"),
+        "taskset": (CPUS, "a `command` unit's CPUs"),
         "env": ENV,
         "secrets": SECRETS,
     },
@@ -92,7 +135,7 @@ HOOK = Table(
         "source": (WORD, "fetch: a path, or host:path for rsync"),
         "command": (ARGV, "command: run in data/"),
         "inputs": (ListOf(WORD), "files or earlier products whose change makes the hook pending"),
-        "timeout": (Value("a number of seconds above 0", int, float, test=lambda s: 0 < s < 1e6), "seconds"),
+        "timeout": (SECONDS, "seconds"),
         "env": ENV,
         "secrets": SECRETS,
     },
@@ -111,6 +154,21 @@ STREAM = Table(
         "shape": (ListOf(between(1, 2**32 - 1, int), "one to three sizes", range(1, 4)), "milk's size"),
         "dtype": (one_of(*DTYPES), "the type of its values"),
         "axes": AXES,
+        "safe": (
+            Value("a number, or the name of a FITS product", int, float, str, test=_is_safe_frame),
+            "what `open`, the guard and teardown leave in it",
+        ),
+        "limits": (LIMITS, "[low, high], for each of its elements"),
+    }
+)
+
+GUARD = Table(
+    {
+        "stall": (
+            Value("a number of seconds above 0, or false", int, float, bool, test=_is_stall),
+            "seconds without a trigger frame after which a loop is opened",
+        ),
+        "enabled": (FLAG, "false leaves the pipeline without a guard"),
     }
 )
 
@@ -136,7 +194,8 @@ TOP_LEVEL = Table(
         "defaults": (UNIT, "keys for every unit"),
         "templates": (Named(WORD, UNIT), "keys for the units that extend them"),
         "compute_units": (Named(UNIT_NAME, UNIT), "one table for each compute unit"),
-        "streams": (Named(WORD, STREAM), "streams created at deploy"),
+        "streams": (Named(WORD, STREAM), "streams created at deploy, or only described"),
+        "guard": (GUARD, "the process that opens a loop when something goes wrong"),
         "dataloads": (ListOf(DATALOAD), "FITS files loaded into streams at deploy"),
         "hooks": (ListOf(HOOK), "actions that each make one product in data/"),
         "systemlinkage": (Named(MODE_NAME, Named(STREAM_NAME, STREAM_NAME)), "sets of local = remote links"),

@@ -23,11 +23,14 @@ BASE = "\0"  # until substitution, the key of the reference that a table was lai
 _KEY_PART = r"""\s*("(?:[^"\\]|\\.)*"|'[^']*'|[^."']+)\s*(?:\.(?!$)|$)|(.)"""
 _LONE_REFERENCE = r"\{[^{}]+\}|<[^<>]+>"
 
-# Where FPS parameters are. None stands for any key.
+# The tables whose keys are FPS parameters. None stands for any key.
 _PARAMETER_TABLES = (
     ("compute_units", None, "fps"),
     ("templates", None, "fps"),
     ("defaults", "fps"),
+    ("compute_units", None, "limits"),
+    ("templates", None, "limits"),
+    ("defaults", "limits"),
     ("modes", None, None),
 )
 

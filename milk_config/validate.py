@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from milk_config import layout
 from milk_config.errors import unknown
-from milk_config.schema import MAX_FPS_NAME, STEP_PATTERN, STREAM_NAME, TOP_LEVEL
+from milk_config.schema import EXEC_KEYS, MAX_FPS_NAME, STEP_PATTERN, STREAM_NAME, TOP_LEVEL
 from milk_config.tree import FAILED, Faults, KeyPath, Tree
 
 _Found = Iterator[tuple[KeyPath, str]]
@@ -29,14 +30,20 @@ def drop_disabled(tree: Tree) -> None:
     if not off:
         return
     tree["compute_units"] = {name: unit for name, unit in tree["compute_units"].items() if name not in off}
-    if type(tree.get("runstart")) is list:
-        tree["runstart"] = [name for name in tree["runstart"] if type(name) is not str or name not in off]
+    _drop_names(tree, "runstart", off)
+    for _, unit in _tables(tree, "compute_units"):
+        _drop_names(unit, "after", off)
     for mode, units in _tables(tree, "modes"):
         tree["modes"] = {**tree["modes"], mode: {name: units[name] for name in units if name not in off}}
     for name, plan in _tables(tree, "plans"):
         if type(plan.get("steps")) is list:
             steps = _steps_without(plan["steps"], off)
             tree["plans"] = {**tree["plans"], name: {**plan, "steps": steps}}
+
+
+def _drop_names(table: Tree, key: str, off: set[str]) -> None:
+    if type(table.get(key)) is list:
+        table[key] = [name for name in table[key] if type(name) is not str or name not in off]
 
 
 def _steps_without(steps: list[Any], off: set[str]) -> list[Any]:
@@ -55,7 +62,7 @@ def _steps_without(steps: list[Any], off: set[str]) -> list[Any]:
 
 def validate(tree: Tree, faults: Faults) -> None:
     TOP_LEVEL.check(tree, (), faults)
-    for rule in (_units, _hooks, _streams, _linkages, _modes, _unit_mentions):
+    for rule in (_units, _start_order, _hooks, _streams, _linkages, _modes, _unit_mentions):
         faults += rule(tree)
     faults += _environment(tree, ())
 
@@ -105,18 +112,32 @@ def _units(tree: Tree) -> _Found:
         if len(str(name)) > room:
             yield path, f"its FPS name, <name>_<unit>, is longer than {MAX_FPS_NAME} characters"
         if "command" in unit:
-            for key in ("exec", "fps", "switches"):
+            for key in EXEC_KEYS:
                 if unit.get(key, FAILED) is not FAILED:
                     yield (*path, key), "does not go with `command`, which is a process with no FPS"
         elif "exec" not in unit:
             yield (*path, "exec"), "is required, or `command` for a plain process"
         elif "secrets" in unit:
             yield (*path, "secrets"), "is for hooks and `command` units: milk may record a unit's environment"
+        if "taskset" in unit and "command" not in unit:
+            yield (*path, "taskset"), "is for `command` units; one with an FPS has fps.procinfo.taskset"
+        if type(unit.get("ready")) is dict and len(unit["ready"].keys() & {"stream", "port", "log"}) != 1:
+            yield (*path, "ready"), "takes exactly one of stream, port and log"
         for key in ("extends", "count"):
             if key in unit:
                 yield (*path, key), "cannot come from a reference"
         if "env" in unit or "secrets" in unit:
             yield from _environment(unit, path)
+
+
+def _start_order(tree: Tree) -> _Found:
+    units = _tables(tree, "compute_units")
+    after = {name: [other for _, other in _texts(unit, "after")] for name, unit in units if "after" in unit}
+    try:
+        TopologicalSorter(after).prepare()
+    except CycleError as error:
+        ring = error.args[1][::-1]
+        yield ("compute_units", ring[0], "after"), f"goes round in a circle: {' after '.join(ring)}"
 
 
 def _hooks(tree: Tree) -> _Found:
@@ -146,22 +167,31 @@ def _keys_of_hook_type(hook: Tree, path: KeyPath) -> _Found:
 
 
 def _streams(tree: Tree) -> _Found:
-    named: list[tuple[KeyPath, Any]] = []
+    loaded: list[tuple[KeyPath, Any]] = []
+    created: list[tuple[KeyPath, Any]] = []
+    described: list[tuple[KeyPath, Any]] = []  # a table may describe a dataload's stream
     path: KeyPath
     for index, load in _tables(tree, "dataloads"):
         path = ("dataloads", index, "target")
         target = load.get("target")
-        named.append((path, target))
+        loaded.append((path, target))
         # A target with braces resolves as written; `check` then says what to use instead.
         if target and type(target) is str and "{" not in target and not STREAM_NAME.holds(target):
             yield path, f"must be {STREAM_NAME.what}"
     for key, stream in _tables(tree, "streams"):
         path = ("streams", key)
-        named.append((path, stream.get("name", key)))
+        if stream.keys() & {"source", "shape", "dtype"}:
+            created.append((path, stream.get("name", key)))
+            yield from _source_or_shape(stream, path)
+        else:
+            described.append((path, stream.get("name", key)))
         if "name" not in stream and not STREAM_NAME.holds(key):
             yield path, f"needs a `name`, or an id that is {STREAM_NAME.what}"
-        yield from _source_or_shape(stream, path)
-    yield from _repeats(named, "stream")
+        if "axes" in stream and "source" not in stream and type(stream.get("safe")) is not str:
+            yield (*path, "axes"), "goes with a source; a shape is in milk's order already"
+    yield from dict.fromkeys(
+        [*_repeats(loaded + created, "stream"), *_repeats(created + described, "stream")]
+    )
 
 
 def _source_or_shape(stream: Tree, path: KeyPath) -> _Found:
@@ -171,8 +201,6 @@ def _source_or_shape(stream: Tree, path: KeyPath) -> _Found:
             yield (*path, key), "comes from the source file"
         elif not has_source and key not in stream:
             yield (*path, key), "is required without a source"
-    if not has_source and "axes" in stream:
-        yield (*path, "axes"), "goes with a source; a shape is in milk's order already"
 
 
 def _linkages(tree: Tree) -> _Found:
@@ -206,6 +234,8 @@ def _unit_mentions(tree: Tree) -> _Found:
         return
     mentions: list[tuple[KeyPath, str]] = [(("runstart", i), name) for i, name in _texts(tree, "runstart")]
     yield from _repeats(mentions, "unit in runstart")
+    for unit, table in _tables(tree, "compute_units"):
+        mentions += [(("compute_units", unit, "after", i), name) for i, name in _texts(table, "after")]
     for mode, values in _tables(tree, "modes"):
         for name in values:
             mentions.append((("modes", mode, name), name))

@@ -5,7 +5,7 @@ import pickle
 from contextlib import closing
 from typing import Any
 
-from milk_pipes.engine.params import FpsError, read_state, write_values
+from milk_pipes.engine.params import FpsError, read_state, turn_off, write_values
 
 
 def _answer(request: str, folder: str, name: str, values: Any) -> Any:
@@ -22,6 +22,8 @@ def _answer(request: str, folder: str, name: str, values: Any) -> Any:
     with closing(MilkFps(".", name)) as fps:
         if request == "read":
             return read_state(fps)
+        if request == "turn off":
+            return turn_off(fps, values)
         write_values(fps, values)
         return None
 

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +11,7 @@ from milk_config import MilkPipesError
 from milk_pipes.engine import header
 from milk_pipes.engine.choice import EMBEDDED, FPS_SUFFIXES, MILK, chosen_engine, shm_folder
 from milk_pipes.engine.embedded_fps import EmbeddedFps
-from milk_pipes.engine.params import FpsState, Value, read_state, write_values
+from milk_pipes.engine.params import FpsState, Value, read_state, turn_off, write_values
 from milk_pipes.system import files
 
 STATE_FOLDER = "pipe_state"  # in shared memory: what outlives a teardown
@@ -49,6 +49,10 @@ class Engine(ABC):
         """Write every value exactly, or raise FpsError and write none."""
 
     @abstractmethod
+    def turn_off(self, fps_name: str, switches: Sequence[str]) -> dict[str, Value]:
+        """`params.turn_off`. It reads no other parameter, and so is quick."""
+
+    @abstractmethod
     def stream_version(self) -> str:
         """The version that a stream's header must carry."""
 
@@ -63,6 +67,10 @@ class EmbeddedEngine(Engine):
     def write(self, fps_name: str, values: Mapping[str, Value]) -> None:
         with closing(EmbeddedFps(str(self.shm_dir), fps_name)) as fps:
             write_values(fps, values)
+
+    def turn_off(self, fps_name: str, switches: Sequence[str]) -> dict[str, Value]:
+        with closing(EmbeddedFps(str(self.shm_dir), fps_name)) as fps:
+            return turn_off(fps, switches)
 
     def stream_version(self) -> str:
         return header.VERSION
@@ -83,6 +91,10 @@ class MilkEngine(Engine):
 
     def write(self, fps_name: str, values: Mapping[str, Value]) -> None:
         self._bridge.call("write", str(self.shm_dir), fps_name, dict(values))
+
+    def turn_off(self, fps_name: str, switches: Sequence[str]) -> dict[str, Value]:
+        were_on: dict[str, Value] = self._bridge.call("turn off", str(self.shm_dir), fps_name, switches)
+        return were_on
 
     def stream_version(self) -> str:
         """Learnt from a stream that pyMilk makes, once for each boot and pyMilk."""

@@ -149,8 +149,13 @@ def peek(path: os.PathLike[str]) -> Header | None:
         os.close(descriptor)
 
 
-def backlog(path: os.PathLike[str], reader: int) -> int | None:
-    """The posts waiting on the semaphore that `reader` holds, or None if it holds none."""
+class Semaphore(NamedTuple):
+    backlog: int  # the posts that its reader has yet to take
+    waiters: int
+
+
+def semaphore_of(path: os.PathLike[str], reader: int) -> Semaphore | None:
+    """The one that the process `reader` holds on this stream; None if it holds none."""
     found = peek(path)
     if not found:
         return None
@@ -160,7 +165,7 @@ def backlog(path: os.PathLike[str], reader: int) -> int | None:
         if reader not in pids:
             return None
         at = found.semaphores_at + pids.index(reader) * SEM_BYTES
-        return int.from_bytes(os.pread(file.fileno(), 4, at), "little")
+        return Semaphore(*struct.unpack("II", os.pread(file.fileno(), 8, at)))
 
 
 def create_file(path: os.PathLike[str], name: str, wanted: Header) -> None:

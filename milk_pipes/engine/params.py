@@ -2,11 +2,12 @@
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from milk_config import MilkPipesError
 from milk_config.procinfo import PROCINFO
+from milk_config.terms import Limits
 
 Value = bool | int | float | str
 
@@ -67,7 +68,7 @@ def is_output(key: str) -> bool:
 
 
 def is_text(param: Param) -> bool:
-    return param.type != "ONOFF" and param.type not in FLOATS and param.type not in INTEGER_RANGES
+    return param.type != "ONOFF" and not is_number(param)
 
 
 def fitted(key: str, param: Param, value: Any) -> Value:
@@ -145,7 +146,21 @@ def same(param: Param, one: Any, other: Any) -> bool:
     return bool(one == other or (math.isnan(one) and math.isnan(other)))
 
 
-def _as_typed(param: Param, value: Any) -> Any:
+def is_within(param: Param, value: Any, limits: Limits) -> bool:
+    """A limit itself is within, however the parameter's type rounds it."""
+    return limits.admit(value) or same(param, value, limits.low) or same(param, value, limits.high)
+
+
+def is_number(param: Param) -> bool:
+    return param.type in FLOATS or param.type in INTEGER_RANGES
+
+
+def off_value(on: Value) -> Value:
+    """False, zero or empty: what a switch of this type holds when it is off."""
+    return type(on)()
+
+
+def as_written(param: Param, value: Any) -> Any:
     """The shortest decimal that the parameter holds as `value`: 0.01, not 0.009999999776."""
     if param.type not in ("FLOAT32", "TIMESPEC"):
         return value
@@ -157,8 +172,20 @@ def _as_typed(param: Param, value: Any) -> Any:
 
 
 def read_state(fps: Fps) -> FpsState:
-    values = {key: _as_typed(param, fps.get(key)) for key, param in fps.params.items() if not param.blocked}
+    values = {key: as_written(param, fps.get(key)) for key, param in fps.params.items() if not param.blocked}
     return FpsState(fps.params, values, *fps.workers())
+
+
+def turn_off(fps: Fps, switches: Iterable[str]) -> dict[str, Value]:
+    """Turn off those of these that the FPS has. Returns the ones that were on, with what they held."""
+    were_on = {}
+    for key in switches:
+        if key in fps.params and fps.params[key].blocked:
+            raise FpsError(f"{key} {fps.params[key].blocked}")
+        if key in fps.params and (held := fps.get(key)):
+            fps.set(key, off_value(held))
+            were_on[key] = as_written(fps.params[key], held)
+    return were_on
 
 
 def write_values(fps: Fps, values: Mapping[str, Value]) -> None:

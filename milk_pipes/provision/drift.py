@@ -24,7 +24,7 @@ from milk_pipes.provision.rootdir import (
 
 _STRUCTURAL = re.compile(
     r"(name|long_name|loop_number|dataloads|streams|systemlinkage|env"
-    r"|compute_units\.[^.]+\.(exec|command|env|secrets))(\.|$)"
+    r"|compute_units\.[^.]+\.(exec|command|env|secrets|taskset))(\.|$)"
 )
 
 

@@ -8,16 +8,18 @@ from typing import NamedTuple
 
 import psutil
 
+from milk_pipes.system.processes import Process, process_of
 from milk_pipes.system.waiting import wait_for
 
-Member = psutil.Process  # it knows when its pid has gone to another process
+#: Either knows when its pid has gone to another process. psutil cannot find one that /proc hides.
+Member = psutil.Process | Process
 
 
 class ProcessTable:
     """Who was whose child at one moment. One table serves many questions, as it is slow to make."""
 
     def __init__(self) -> None:
-        self.members: dict[int, Member] = {}
+        self.members: dict[int, psutil.Process] = {}
         self._children: dict[int, list[Member]] = defaultdict(list)
         for pid in psutil.pids():
             with suppress(psutil.Error):
@@ -30,10 +32,12 @@ class ProcessTable:
 
     def families(self, pids: Iterable[int]) -> list[Member]:
         """These processes and all their descendants, each once."""
-        found = []
+        found: list[Member] = []
         for pid in pids:
-            with suppress(psutil.Error):  # one that is newer than the table is still found itself
-                found.append(self.members.get(pid) or psutil.Process(pid))
+            if member := self.members.get(pid) or process_of(
+                pid
+            ):  # it may be hidden, or newer than the table
+                found.append(member)
         for member in found:  # the list grows as it is walked
             found += self.children(member.pid)
         return list(dict.fromkeys(found))
@@ -70,7 +74,7 @@ def command_line(pid: int) -> list[str]:
         return []
 
 
-def environment(member: Member) -> dict[str, str]:
+def environment(member: psutil.Process) -> dict[str, str]:
     """Empty if the process is gone, or is not ours to look at."""
     try:
         return member.environ()
@@ -79,6 +83,8 @@ def environment(member: Member) -> dict[str, str]:
 
 
 def is_alive(member: Member) -> bool:
+    if isinstance(member, Process):
+        return member.is_alive()
     try:
         return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -89,13 +95,17 @@ def wait_until_gone(members: Collection[Member], seconds: float) -> bool:
     return wait_for(lambda: not any(is_alive(member) for member in members), seconds)
 
 
+def send(member: Member, number: int) -> None:
+    with suppress(psutil.Error, PermissionError):
+        member.send_signal(number)
+        member.send_signal(signal.SIGCONT)  # a stopped process would not act on it
+
+
 def end(members: Collection[Member], signals: Iterable[int], seconds_apart: float) -> bool:
     """Send each signal in turn until all are gone. Returns whether they are."""
     for number in signals:
         for member in members:
-            with suppress(psutil.Error):
-                member.send_signal(number)
-                member.send_signal(signal.SIGCONT)  # a stopped process would not act on it
+            send(member, number)
         if wait_until_gone(members, seconds_apart):
             return True
     return False

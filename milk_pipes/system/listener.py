@@ -21,7 +21,7 @@ class Action(NamedTuple):
 class Outcome(StrEnum):
     DONE = "done"
     FAILED = "failed"
-    INTERRUPTED = "interrupted"  # by Ctrl-C, so it may or may not have happened
+    INTERRUPTED = "interrupted"  # by Ctrl-C, a signal or another command, so it may or may not have happened
     SKIPPED = "skipped"  # not tried, because of what went wrong before it
 
 
@@ -43,7 +43,9 @@ class Failure(NamedTuple):
 
 
 def why_of(error: BaseException | None) -> str:
-    return "Ctrl-C" if isinstance(error, KeyboardInterrupt) else str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return str(error) or "Ctrl-C"
+    return str(error)
 
 
 class Listener:

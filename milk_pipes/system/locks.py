@@ -5,12 +5,16 @@ import os
 import pwd
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from milk_config import MilkPipesError
 from milk_pipes.system.waiting import patience, wait_for
+
+
+class BusyError(MilkPipesError):
+    """Another command holds the lock."""
 
 
 def user_name() -> str:
@@ -20,12 +24,28 @@ def user_name() -> str:
 
 
 @contextmanager
-def locked(folder: Path, what: str, note: Path | None = None) -> Iterator[int]:
-    """Hold the lock on `folder`, and say in `note` who does. A second caller waits briefly."""
+def locked(
+    folder: Path,
+    what: str,
+    note: Path | None = None,
+    seconds: float | None = None,
+    when_held: Callable[[], object] = lambda: None,
+) -> Iterator[int]:
+    """Hold the lock on `folder`, and say in `note` who does.
+
+    A second caller waits for `seconds`, by default half the usual wait, and calls `when_held` as it does.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
+
+    def take() -> bool:
+        if _try(descriptor):
+            return True
+        when_held()
+        return False
+
     try:
-        if not wait_for(lambda: _try(descriptor), patience() / 2):
-            raise MilkPipesError(f"{what} is busy: {_holder(note)} holds its lock; try again when it is done")
+        if not wait_for(take, patience() / 2 if seconds is None else seconds):
+            raise BusyError(f"{what} is busy: {_holder(note)} holds its lock; try again when it is done")
         if note:
             command = " ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])
             holder = f"{user_name()} (pid {os.getpid()}, since {time.strftime('%X')}: {command!r})"
@@ -35,6 +55,16 @@ def locked(folder: Path, what: str, note: Path | None = None) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with locked(folder, "", seconds=0):
+            return False
+    except BusyError:
+        return True
+    except FileNotFoundError:
+        return False
 
 
 def _try(descriptor: int) -> bool:

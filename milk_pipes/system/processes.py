@@ -12,6 +12,8 @@ from functools import cache
 from typing import NamedTuple
 
 _ENDED_STATES = ("Z", "X")  # a zombie, and one that is being removed
+_FROZEN_STATES = ("T", "t")  # by SIGSTOP, or by a debugger
+_LISTENING = "0A"  # the state of a socket
 _SHELL_SIGNAL_BASE = 128  # a shell reports death by signal N as this plus N
 
 
@@ -20,10 +22,11 @@ class Process(NamedTuple):
     start_ticks: int
 
     def is_alive(self) -> bool:
+        """One that /proc hides is taken to be the same process still."""
         stat = stat_of(self.pid)
-        return stat is not None and stat.process == self
+        return stat.process == self if stat else session_if_hidden(self.pid) is not None
 
-    def signal(self, number: int) -> None:
+    def send_signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
             if self.is_alive():
                 os.kill(self.pid, number)
@@ -33,6 +36,16 @@ class Stat(NamedTuple):
     process: Process
     state: str
     parent: int
+    session: int
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.state in _FROZEN_STATES
+
+    def is_still_alive(self) -> bool:
+        """For a line that was kept. A process that /proc hides is known by its session."""
+        now = stat_of(self.process.pid)
+        return now.process == self.process if now else session_if_hidden(self.process.pid) == self.session
 
 
 def read_proc(pid: int | str, name: str) -> str:
@@ -50,7 +63,7 @@ def parse_stat(line: str) -> Stat | None:
     if len(fields) < 22:
         return None
     process = Process(pid=int(line.partition(" ")[0]), start_ticks=int(fields[19]))
-    return Stat(process, state=fields[0], parent=int(fields[1]))
+    return Stat(process, state=fields[0], parent=int(fields[1]), session=int(fields[3]))
 
 
 def stat_of(pid: int) -> Stat | None:
@@ -59,6 +72,53 @@ def stat_of(pid: int) -> Stat | None:
     if stat is None or stat.state in _ENDED_STATES:
         return None
     return stat
+
+
+def session_if_hidden(pid: int) -> int | None:
+    """The session of a process that lives, although /proc does not show it.
+
+    A /proc mounted with `hidepid` hides other accounts' processes, and our own that have file capabilities.
+    """
+    if pid <= 0 or read_proc(pid, "stat"):
+        return None
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return None
+
+
+def process_of(pid: int) -> Process | None:
+    """None unless it is alive. The start time of a hidden one is not known."""
+    if stat := stat_of(pid):
+        return stat.process
+    return None if session_if_hidden(pid) is None else Process(pid, start_ticks=0)
+
+
+def is_frozen(process: Process) -> bool:
+    stat = stat_of(process.pid)
+    return stat is not None and stat.is_frozen
+
+
+def ignores(pid: int, number: int) -> bool:
+    """Whether the process is known to ignore this signal."""
+    mask = read_proc(pid, "status").partition("\nSigIgn:")[2].partition("\n")[0]
+    return bool(int(mask or "0", 16) >> (number - 1) & 1)
+
+
+def variable_by_pid(name: str) -> dict[int, str]:
+    """The value of an environment variable, in each process that has it and lets us look."""
+    found = {}
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        _, has_it, rest = f"\0{read_proc(pid, 'environ')}".partition(f"\0{name}=")
+        if has_it:
+            found[int(pid)] = rest.partition("\0")[0]
+    return found
+
+
+def listening_ports() -> set[int]:
+    """The TCP ports that anyone listens on. Connecting instead could take a server's only client slot."""
+    rows = [line.split() for table in ("tcp", "tcp6") for line in read_proc("net", table).splitlines()[1:]]
+    return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
 
 
 @cache

@@ -9,16 +9,27 @@ from typing import Any
 
 from milk_config import MilkPipesError
 from milk_config.errors import unknown
-from milk_pipes.engine.choice import FPS_SUFFIXES, MILK, chosen_engine, shm_folder
-from milk_pipes.engine.embedded_fps import EmbeddedFps
-from milk_pipes.engine.params import FLOATS, ONOFF_WORDS, Fps, Param, Value, is_text, read_state, write_values
+from milk_pipes.engine.choice import FPS_SUFFIXES, chosen_engine, shm_folder
+from milk_pipes.engine.direct import fps_class
+from milk_pipes.engine.params import (
+    FLOATS,
+    ONOFF_WORDS,
+    Fps,
+    Param,
+    Value,
+    is_text,
+    is_within,
+    read_state,
+    write_values,
+)
 from milk_pipes.system.processes import Process, worker_of
-from milk_pipes.unit.declare import UnitBase, signature
+from milk_pipes.unit.declare import Declared, UnitBase, signature
 
 _COMMANDS = ("fpsinit", "fps", "set", "confstart", "confstep", "confstop", "runstart", "runstop")
 _ALWAYS_ON = ("-procinfo", "--procinfo", "--fg")
 _SIGINT = 2
 PYTHON_UNIT_MARK = "Written with milk_pipes.unit."  # in the help, where deploy looks for it
+LIMITS_MARK = "milk_pipes.unit limits:"  # fpsinit prints this, a key and its two limits: no FPS holds them
 
 
 class _UsageError(MilkPipesError):
@@ -57,18 +68,18 @@ def _carry_out(unit: type[UnitBase], name: str, command: str, values: list[str])
     engine = chosen_engine()
     folder = shm_folder(engine)
     os.environ["MILK_SHM_DIR"] = folder
-    fps_class = _fps_class(engine)
     if not os.path.exists(f"{folder}/{name}{FPS_SUFFIXES[engine]}"):
         if command != "fpsinit":
             raise MilkPipesError(f"there is no FPS {name}; run {name}:fpsinit first")
-        fps_class.create(folder, name, signature(unit))
+        fps_class(engine).create(folder, name, signature(unit))
+        _print_limits(unit)
         return
-    fps: Fps = fps_class(folder, name)
+    fps: Fps = fps_class(engine)(folder, name)
     if command in ("confstop", "runstop"):
         if worker := _worker(fps, name, command.removesuffix("stop")):
-            worker.signal(_SIGINT)
+            worker.send_signal(_SIGINT)
     elif command == "set":
-        _set(fps, list(unit._declared), values)
+        _set(fps, unit._declared, values)
     elif command == "fps":
         print("\n".join(f"{key} = {value!r}" for key, value in read_state(fps).values.items()))
     elif missing := [key for key in signature(unit) if key not in fps.params]:
@@ -81,6 +92,12 @@ def _carry_out(unit: type[UnitBase], name: str, command: str, values: list[str])
     elif command == "confstart":
         _refuse_second_worker(fps, name, "conf")
         _serve_as_conf(fps)
+
+
+def _print_limits(unit: type[UnitBase]) -> None:
+    for key, item in unit._declared.items():
+        if item.limits:
+            print(LIMITS_MARK, key, *item.limits)
 
 
 def _refuse_second_worker(fps: Fps, name: str, role: str) -> None:
@@ -96,16 +113,6 @@ def _serve_as_conf(fps: Fps) -> None:
         fps.announce("conf", False)
 
 
-def _fps_class(engine: str) -> Any:
-    if engine != MILK:
-        return EmbeddedFps
-    try:
-        from milk_pipes.engine.milk_fps import MilkFps  # loads pyMilk, which may not be installed
-    except ImportError as error:
-        raise MilkPipesError(f"the milk engine needs pyMilk, which does not import: {error}") from None
-    return MilkFps
-
-
 def _worker(fps: Fps, name: str, role: str) -> Process | None:
     """The living "conf" or "run" process of an FPS, unless it is this one."""
     conf_pid, run_pid, _ = fps.workers()
@@ -113,7 +120,7 @@ def _worker(fps: Fps, name: str, role: str) -> Process | None:
     return worker_of(pid, name) if pid != os.getpid() else None
 
 
-def _set(fps: Fps, declared: list[str], words: list[str]) -> None:
+def _set(fps: Fps, declared: dict[str, Declared], words: list[str]) -> None:
     """`.key=value`, or bare values in the order of declaration."""
     values = {}
     try:
@@ -121,11 +128,14 @@ def _set(fps: Fps, declared: list[str], words: list[str]) -> None:
             if word.startswith(".") and "=" in word:
                 key, text = word[1:].split("=", 1)
             else:
-                key = declared[index]
+                key = list(declared)[index]
                 text = word
             if key not in fps.params:
                 raise ValueError(unknown("parameter", key, fps.params))
             values[key] = _parse(fps.params[key], text)
+            limits = declared[key].limits if key in declared else None
+            if limits and not is_within(fps.params[key], values[key], limits):
+                raise ValueError(f"{key} has the limits {limits}, and cannot be {text}")
         write_values(fps, values)
     except IndexError:
         raise _UsageError(f"too many values: there are {len(declared)} parameters") from None
@@ -162,7 +172,8 @@ def _parameter_table(unit: type[UnitBase]) -> list[str]:
         ("---", "-------", "----", "-------", "-----------"),
     ]
     for index, (key, item) in enumerate(unit._declared.items()):
-        about = f"{item.about} [{_tag(item.param)}]".lstrip()
+        limits = f"({item.limits.low} to {item.limits.high})" if item.limits else ""
+        about = " ".join(filter(None, [item.about, limits, f"[{_tag(item.param)}]"]))
         rows.append((str(index), key, item.param.type, _shown(item.default), about))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + " ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,9 +1,11 @@
 """What the author of a unit writes: a class with parameters, streams and a step."""
 
+import math
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from milk_config.procinfo import ENDLESS, PROCINFO, SEMAPHORE
-from milk_pipes.engine.params import Fps, Param, Value, fitted, is_output
+from milk_config.terms import Limits
+from milk_pipes.engine.params import Fps, Param, Value, fitted, is_number, is_output
 
 if TYPE_CHECKING:
     from milk_pipes.engine.stream import Stream
@@ -15,6 +17,8 @@ _TYPE_OF = {bool: "ONOFF", int: "INT64", float: "FLOAT64", str: "STRING"}
 
 class Declared:
     """An FPS parameter of a unit. Its key is the attribute's name, unless it is given another."""
+
+    limits: Limits | None = None
 
     def __init__(self, param: Param, default: Value, about: str, key: str) -> None:
         self.param = param
@@ -32,12 +36,25 @@ class Parameter(Declared, Generic[T]):
 
     `type` names a narrower milk type, such as FLOAT32. `live=False` says that the unit reads it
     only in `setup`. A key under `status.` or `out.` is the unit's own to assign.
+    No command writes a number below `min` or above `max`.
     """
 
     def __init__(
-        self, default: T, about: str = "", *, type: str = "", key: str = "", live: bool = True
+        self,
+        default: T,
+        about: str = "",
+        *,
+        type: str = "",
+        key: str = "",
+        live: bool = True,
+        min: float = -math.inf,
+        max: float = math.inf,
     ) -> None:
         super().__init__(Param(type or _TYPE_OF[default.__class__], live), default, about, key)
+        if (min, max) != (-math.inf, math.inf):
+            if not is_number(self.param) or not min <= max:
+                raise ValueError("min and max are for a number, and min is not above max")
+            self.limits = Limits(min, max)
 
     def __get__(self, unit: "UnitBase", owner: type) -> T:
         return unit._fps.get(self.key)  # type: ignore[no-any-return]
@@ -103,6 +120,9 @@ class UnitBase:
     def step(self) -> None:
         """Runs once for each trigger."""
         raise NotImplementedError(f"{type(self).__name__} has no step method")
+
+    def finish(self) -> None:
+        """Runs once after the last step: when the unit is asked to stop, or has taken all its steps."""
 
 
 def signature(unit: type[UnitBase]) -> dict[str, tuple[Param, Value]]:

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from milk_config import MilkPipesError, procinfo
@@ -24,9 +25,12 @@ def run(unit_class: type[UnitBase], fps: Fps, engine: str, folder: str) -> None:
     unit._fps = fps
     preferred = _open_streams(unit, engine, Path(folder))
     loop = _Loop(unit, Path(folder), fps.get("procinfo.triggersname") or preferred)
-    fps.announce("run", True)
     try:
-        loop.run()
+        with suppress(KeyboardInterrupt):
+            loop.heed_signals()
+            fps.announce("run", True)
+            loop.run()
+        loop.finish()
     finally:
         fps.announce("run", False)
 
@@ -97,6 +101,8 @@ class _Loop:
         self.looped: bool = self.fps.get("procinfo.enabled")
         if self.looped and self.fps.get("procinfo.triggermode") not in (procinfo.IMMEDIATE, procinfo.DELAY):
             self._subscribe()
+
+    def heed_signals(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._stop)
 
@@ -130,6 +136,12 @@ class _Loop:
                 step()
                 self.stepping = False
             turns += 1
+
+    def finish(self) -> None:
+        """Being asked again does not cut it short. SIGTERM, which says that its time is up, does."""
+        self.stepping = False
+        signal.signal(signal.SIGINT, lambda *_: None)
+        self.unit.finish()
 
     def _triggered(self, mode: int) -> bool:
         if mode == procinfo.DELAY:

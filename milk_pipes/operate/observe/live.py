@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from milk_config import Config
 from milk_config.layout import is_rootdir
-from milk_config.model import default_fps_name
+from milk_config.terms import default_fps_name
 from milk_pipes.engine.engines import Engine
 from milk_pipes.engine.params import FpsError
 from milk_pipes.operate.host.site import Site

@@ -55,4 +55,5 @@ def _left_frames_waiting(site: Site, flow: Flow, pid: int, frames: Mapping[str, 
     """Whether it wrote nothing, and its semaphore has filled up."""
     if not flow.writes or any(frames.get(stream) for stream in flow.writes):
         return False
-    return (header.backlog(site.stream_path(flow.trigger), pid) or 0) >= header.SEM_MAX
+    semaphore = header.semaphore_of(site.stream_path(flow.trigger), pid)
+    return semaphore is not None and semaphore.backlog >= header.SEM_MAX

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from milk_config.model import default_fps_name
+from milk_config.terms import default_fps_name
 from milk_pipes.engine.params import Param, Value
 from milk_pipes.operate.model.applied import Applied, ClaimFlaw, Settings
 from milk_pipes.operate.model.units import ParamRef, Program, ProgramKind, Signature, UnitSpec

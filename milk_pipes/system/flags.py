@@ -1,0 +1,56 @@
+"""Flags: a process says what it is doing, and anyone may look. The kernel lowers them when it dies.
+
+A flag is a shared lock on one byte of a folder, chosen by the flag's name. So it needs no file, works on a
+full disk, and never makes anyone wait.
+"""
+
+import fcntl
+import os
+import struct
+from binascii import crc32
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
+
+
+def _byte(kind: int, place: int) -> bytes:
+    return _FLOCK.pack(kind, os.SEEK_SET, place, 1, 0)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def flying(folder: Path, names: Iterable[str]) -> Iterator[None]:
+    with _opened(folder) as descriptor:
+        for name in names:
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _byte(fcntl.F_RDLCK, crc32(name.encode())))
+        yield
+
+
+def is_flying(folder: Path, name: str) -> bool:
+    with _opened(folder) as descriptor:
+        return _holder(descriptor, crc32(name.encode())) is not None
+
+
+def pid_that_locks(path: Path) -> int | None:
+    """The process that holds `fcntl.lockf` on this file. It must not ask itself, or it loses that lock."""
+    try:
+        with _opened(path) as descriptor:
+            return _holder(descriptor, 0)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _holder(descriptor: int, place: int) -> int | None:
+    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _byte(fcntl.F_WRLCK, place))
+    kind, _, _, _, pid = _FLOCK.unpack(answer)
+    return None if kind == fcntl.F_UNLCK else int(pid)
