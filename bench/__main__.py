@@ -12,8 +12,8 @@ from pathlib import Path
 
 from bench.measure import HEADING
 
-GROUPS = ("resolving", "provisioning", "deploying", "operating", "loading", "hopping")
-ON_BOTH_ENGINES = ("deploying", "operating", "hopping")
+GROUPS = ("resolving", "provisioning", "deploying", "operating", "guarding", "loading", "hopping")
+ON_BOTH_ENGINES = ("deploying", "operating", "guarding", "hopping")
 
 
 def run(group, engine, scale):

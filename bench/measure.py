@@ -100,3 +100,12 @@ def row(job, ours, peer="", theirs=None, *, faster=None, within=None):
     else:
         cells += ["", "", "", ""]
     print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def bound(job, figure, unit, at_most, peak=None):
+    """A row for a goal that is a bound, and no ratio."""
+    verdict = "met" if figure <= at_most else "MISSED"
+    print(
+        f"| {job} | {figure:.2g} {unit} | {_peak_text(peak)} | | | | | {at_most:g} {unit}: {verdict} |",
+        flush=True,
+    )

@@ -16,6 +16,9 @@ class Limits(NamedTuple):
         """NaN is within no limits."""
         return self.low <= value <= self.high
 
+    def shared_with(self, other: "Limits") -> "Limits":
+        return Limits(max(self.low, other.low), min(self.high, other.high))
+
     def contain(self, other: "Limits") -> bool:
         return self.low <= other.low and other.high <= self.high
 

@@ -12,7 +12,7 @@ from milk_config.tree import FAILED, Faults, KeyPath, Tree
 
 _Found = Iterator[tuple[KeyPath, str]]
 _SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "PASSWD", "API_KEY", "PRIVATE_KEY", "DATABASE_URL")
-_OUR_VARIABLES = ("MILK_SHM_DIR", "MILK_PIPES_ENGINE", "MILK_PIPES_NAME", "MILK_UNIT_FG")
+_OUR_VARIABLES = ("MILK_SHM_DIR", "MILK_PIPES_ENGINE", "MILK_PIPES_NAME", "MILK_PIPES_WORKER", "MILK_UNIT_FG")
 
 
 def parse_step(step: str) -> tuple[str, list[str]] | None:

@@ -9,6 +9,7 @@ TYPE_CHECKING = False  # every unit's process imports this package
 if TYPE_CHECKING:
     from milk_pipes.operate.commands.check import check
     from milk_pipes.operate.commands.graph import graph
+    from milk_pipes.operate.commands.opening import open_all
     from milk_pipes.operate.commands.status import deployed_pipelines
     from milk_pipes.pipeline import Pipeline, resync, run_plan
     from milk_pipes.provision.confdir import clone, list_folders
@@ -35,6 +36,7 @@ __all__ = [
     "graph",
     "init",
     "list_folders",
+    "open_all",
     "resync",
     "run_plan",
 ]
@@ -44,6 +46,7 @@ __getattr__ = lazy_exports(
     {
         "operate.commands.check": "check",
         "operate.commands.graph": "graph",
+        "operate.commands.opening": "open_all",
         "operate.commands.status": "deployed_pipelines",
         "pipeline": "Pipeline resync run_plan",
         "provision.confdir": "clone list_folders",

@@ -1,28 +1,27 @@
-"""`Pipeline`: one rootdir joined to the live system. Each method that changes either takes the lock."""
+"""`Pipeline`: one rootdir joined to the live system. All changes take the lock, but `open` and `set`."""
 
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
-from milk_config import Config, confresolve
-from milk_config.layout import INCOMING, StrPath
-from milk_pipes.engine.ledger import make_state_folder
+import milk_config
+from milk_config.layout import StrPath
 from milk_pipes.engine.params import Value
 from milk_pipes.operate import commands
-from milk_pipes.operate.commands.view import View
-from milk_pipes.operate.decide.plans import plans_of
+from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.units import Role
-from milk_pipes.operate.observe.locate import locate
+from milk_pipes.operate.observe.locate import is_this_shells, locate, site_of
 from milk_pipes.system.listener import QUIET, Action, Listener
-from milk_pipes.system.locks import locked
 
 if TYPE_CHECKING:
+    from milk_config import Config
     from milk_config.model import Plan
     from milk_pipes.engine.stream import Stream
     from milk_pipes.operate.commands.graph import Graph
     from milk_pipes.operate.commands.job import Job
     from milk_pipes.operate.commands.status import State
+    from milk_pipes.operate.commands.view import View
     from milk_pipes.operate.decide.tuning import Difference
     from milk_pipes.operate.records.snapshots import Snapshot
     from milk_pipes.provision.resync import Resync
@@ -53,41 +52,68 @@ class Pipeline:
         return pipeline
 
     @property
-    def config(self) -> Config:
+    def config(self) -> "Config":
         """The rootdir's configuration, read afresh."""
-        return confresolve(self.rootdir)
+        return milk_config.confresolve(self.rootdir)
 
-    def _looking(self) -> View:
-        return View(self._site, self.listener)
+    def _found(self) -> Site:
+        """Its site as it is now: another shell may have deployed it elsewhere since."""
+        site = self._site = site_of(self.name, self.rootdir, self._site)
+        if not is_this_shells(site):
+            self.listener.warning(
+                f"{self.name} is deployed in {site.shm_dir}, which is not this MILK_SHM_DIR"
+            )
+        return site
+
+    def _looking(self) -> "View":
+        return commands.view.View(self._found(), self.listener)
+
+    def _job(self, command: str, dry_run: bool = False) -> "Job":
+        return commands.job.Job(self._found(), self.listener, command, dry_run)
 
     @contextmanager
     def _changing(self, command: str, dry_run: bool = False) -> "Iterator[Job]":
-        job = commands.job.Job(self._site, self.listener, command, dry_run)
-        thread = threading.get_ident()
-        if dry_run or thread in self._threads_with_lock:  # a plan's Python task calls back in
+        job = self._job(command, dry_run)
+        with self._locked(job):
             yield job
+
+    @contextmanager
+    def _stopping(self, command: str, plan: str, units: Sequence[str] = ()) -> "Iterator[Job]":
+        job = self._job(command)
+        commands.plans.open_ahead_of(job, plan, units)
+        with self._locked(job, stops=True):
+            yield job
+
+    @contextmanager
+    def _locked(self, job: "Job", stops: bool = False) -> Iterator[None]:
+        thread = threading.get_ident()
+        if job.report.dry_run or thread in self._threads_with_lock:  # a plan's Python task calls back in
+            yield
             return
-        folder = make_state_folder(self._site.shm_dir, self.name)
-        with locked(folder, self.name, folder / "holder"):
+        try:
             self._threads_with_lock.add(thread)
-            try:
-                if (self.rootdir / INCOMING).exists():
-                    commands.apply.finish_killed_resync(job)
-                yield job
-                job.end()
-            finally:
-                self._threads_with_lock.remove(thread)
+            with commands.locking.holding_lock(job, stops):
+                yield
+        finally:
+            self._threads_with_lock.discard(thread)
+
+    # Making safe
+
+    def open(self) -> list[Action]:
+        """Turn every switch off, interrupt a running plan, and write each safe frame. It never waits."""
+        return commands.opening.open_pipeline(self._found(), self.listener)
 
     # Up and down
 
     def run_plan(self, name: str, *units: str) -> list[Action]:
-        with self._changing(name) as job:
+        stops = commands.plans.is_stopping(name)
+        with self._stopping(name, name, units) if stops else self._changing(name) as job:
             commands.plans.run_plan(job, name, units, self)
         return job.report.done
 
     def plans(self) -> "dict[str, Plan]":
         """The plans that may run."""
-        return plans_of(self.config)
+        return commands.plans.allowed_plans(self._looking())
 
     def deploy(self, *, dry_run: bool = False) -> list[Action]:
         """Check, claim, create each FPS, load the data and start the conf processes."""
@@ -103,6 +129,18 @@ class Pipeline:
         """Stop these run processes, or all."""
         return self.run_plan("runstop", *units)
 
+    def restart(self, *units: str) -> list[Action]:
+        """Stop and start these run processes, and any reader that this strands."""
+        with self._changing("restart") as job:
+            commands.starting.restart(job, units)
+        return job.report.done
+
+    def respawn(self, unit: str) -> list[Action]:
+        """Start a unit if it has died, and not if it was stopped. It is what the guard calls."""
+        with self._changing("respawn") as job:
+            commands.starting.respawn(job, unit)
+        return job.report.done
+
     def up(self, link: str | None = None) -> list[Action]:
         """Deploy, link and runstart."""
         with self._changing("up") as job:
@@ -111,13 +149,13 @@ class Pipeline:
 
     def teardown(self, *, streams: bool = False) -> list[Action]:
         """Go back to cold, from any state. Tuned values go to a snapshot; our streams stay unless asked."""
-        with self._changing("teardown") as job:
+        with self._stopping("teardown", "teardown") as job:
             commands.teardown.teardown(job, streams, self)
         return job.report.done
 
     def nuke(self) -> list[Action]:
         """Tear down with the streams and the tmux sessions, then delete the rootdir."""
-        with self._changing("nuke") as job:
+        with self._stopping("nuke", "teardown") as job:
             commands.teardown.nuke(job, self)
         return job.report.done
 
@@ -170,8 +208,8 @@ class Pipeline:
 
     def set(self, values: Mapping[str, Value]) -> list[Action]:
         """Write live values by CU.PARAM: all of them or, if one is wrong, none."""
-        with self._changing("set") as job:
-            commands.tune.set_values(job, values)
+        job = self._job("set")
+        commands.tune.set_values(job, values)
         return job.report.done
 
     def diff(self) -> "list[Difference]":
@@ -200,10 +238,8 @@ class Pipeline:
         return commands.status.state(self._looking(), rates)
 
     def stream(self, name: str) -> "Stream":
-        """Open a stream, to read, write or wait on."""
-        from milk_pipes.engine.stream import Stream  # numpy is slow to load
-
-        return Stream(self._site.stream_path(name))
+        """Open a stream, to read, write or wait on. Its `write` keeps to the stream's limits."""
+        return commands.values.stream(self._looking(), name)
 
     def graph(self) -> "Graph":
         return commands.graph.live_graph(self._looking())

@@ -19,6 +19,22 @@ if TYPE_CHECKING:
     from milk_pipes import Pipeline
 
 
+@click.command("open")
+@click.option("--all", "everything", is_flag=True, help="Every pipeline in this MILK_SHM_DIR.")
+@pipeline_option
+@json_option
+def open_(everything: bool, where: str, as_json: bool) -> None:
+    """Open the loop, at once, whatever else is going on.
+
+    Turns every switch off, interrupts a running plan, and writes each safe frame.
+    """
+    with printing(as_json) as printer:
+        if everything:
+            milk_pipes.open_all(listener=printer)
+        else:
+            milk_pipes.Pipeline(where, listener=printer).open()
+
+
 @click.command()
 @click.argument("confdir", required=False, type=FOLDER)
 @click.option("--link", "mode", metavar="MODE", shell_complete=choices.MODES, help="Apply this linkage.")
@@ -100,7 +116,7 @@ def unlink(pipeline: "Pipeline", mode: str) -> None:
 def runstart(pipeline: "Pipeline", units: Sequence[str]) -> None:
     """Start these units, or those that start by default.
 
-    A unit that is started again has its switches, such as loopON, turned off unless they are configured on.
+    Each loop that runs through one of them is opened first.
     """
     pipeline.runstart(*units)
 
@@ -109,8 +125,22 @@ def runstart(pipeline: "Pipeline", units: Sequence[str]) -> None:
 @click.argument("units", nargs=-1, metavar="[CU]...", shell_complete=choices.UNITS)
 @acting
 def runstop(pipeline: "Pipeline", units: Sequence[str]) -> None:
-    """Stop these units, or all. Tuned values stay."""
+    """Stop these units, or all. Tuned values stay.
+
+    It first opens each loop that runs through one of them, and interrupts any other command.
+    """
     pipeline.runstop(*units)
+
+
+@click.command()
+@click.argument("units", nargs=-1, required=True, metavar="CU...", shell_complete=choices.UNITS)
+@acting
+def restart(pipeline: "Pipeline", units: Sequence[str]) -> None:
+    """Stop and start these units; the loop is left open.
+
+    Any reader of a stream that one of them makes anew is restarted too.
+    """
+    pipeline.restart(*units)
 
 
 @click.command()
@@ -153,4 +183,4 @@ def nuke(pipeline: "Pipeline", yes: bool) -> None:
     pipeline.nuke()
 
 
-COMMANDS = (up, deploy, link, unlink, runstart, runstop, apply, teardown, nuke)
+COMMANDS = (open_, up, deploy, link, unlink, runstart, runstop, restart, apply, teardown, nuke)

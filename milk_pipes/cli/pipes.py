@@ -15,6 +15,7 @@ from milk_pipes.cli.choices import pipeline_option
 from milk_pipes.cli.printer import printing
 from milk_pipes.cli.program import CommandGroup, add_completion, json_option, program, run
 from milk_pipes.engine.choice import MILK, chosen_engine
+from milk_pipes.system.interruptions import bear_with
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -76,12 +77,14 @@ def cli(errstack: bool) -> None:
               milk-pipes restore last     the tuning of the night before
               milk-pipes set mfilt.loopON=on
               milk-pipes state
+              milk-pipes open             makes safe, at any time
               milk-pipes teardown         saves the tuning
 
     A pipeline's own plans run as commands too; `plans` lists them.
     """
-    if click.get_current_context().invoked_subcommand not in [command.name for command in status.COMMANDS]:
-        signal.signal(signal.SIGHUP, lambda *_: None)  # a lost terminal must not cut a change short
+    only_looks = click.get_current_context().invoked_subcommand in [each.name for each in status.COMMANDS]
+    if not only_looks and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, bear_with)  # a lost terminal must not cut a change short
     with suppress(MilkPipesError):  # the command reports it
         if chosen_engine() == MILK:
             from milk_pipes.engine.bridge import fork_early  # only the milk engine pays for it

@@ -30,8 +30,9 @@ class CommandGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (KeyboardInterrupt, click.Abort):
-            _leave(130, "Interrupted. The same command can be run again.")
+        except (KeyboardInterrupt, click.Abort) as interrupt:
+            by_what = f" by {interrupt}" if str(interrupt) else ""
+            _leave(130, f"Interrupted{by_what}. The same command can be run again.")
         except (BrokenPipeError, click.ClickException, click.exceptions.Exit):
             raise
         except Exception as error:

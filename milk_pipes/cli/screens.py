@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from datetime import datetime
 from itertools import zip_longest
 
 import click
@@ -45,8 +46,23 @@ def _heading(state: State) -> list[str]:
     return [
         f"{state.name}: {_coloured(state.state)}  ({state.engine} engine, {linked}, {tuned})",
         *(wrapped(f"  {reason}", "    ") for reason in state.reasons),
+        *_safety(state),
         wrapped(f"drift: {drift}"),
     ]
+
+
+def _safety(state: State) -> list[str]:
+    lines = []
+    if closed := [switch for switch, is_on in state.loops.items() if is_on]:
+        lines.append(wrapped(f"loop: closed ({', '.join(closed)})"))
+    elif state.loops:
+        lines.append("loop: open")
+    if state.guard.is_missing:
+        lines.append(click.style("guard: not running; `milk-pipes up` brings it back", fg="red"))
+    if trip := state.guard.trip:
+        when = f"{datetime.fromisoformat(trip.time).astimezone():%F %T}"
+        lines.append(wrapped(f"last trip: {when}, {trip.why}"))
+    return lines
 
 
 def _tables(state: State) -> list[str]:

@@ -23,7 +23,7 @@ def state(watch: bool, rates: bool, where: str, as_json: bool) -> None:
     """Is it working? Units, streams, rates and drift."""
     from milk_pipes.cli import screens  # it loads all that `state` needs
 
-    pipeline = milk_pipes.Pipeline(where)
+    pipeline = milk_pipes.Pipeline(where, listener=Printer())
 
     def text() -> str:
         found = pipeline.state(rates=rates)

@@ -135,7 +135,7 @@ def read(descriptor: int) -> Header | None:
     return parse(os.pread(descriptor, SIZE, 0), os.fstat(descriptor).st_size)
 
 
-def peek(path: os.PathLike[str]) -> Header | None:
+def peek(path: str | os.PathLike[str]) -> Header | None:
     """The header of the stream at `path`; None if it is missing, dangling or damaged."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

@@ -86,3 +86,7 @@ class RawStream:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file"):
+            self.close()

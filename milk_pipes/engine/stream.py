@@ -38,6 +38,8 @@ def beyond(frame: NDArray[Any], limits: Limits) -> str:
 class Stream(RawStream):
     """An existing stream. Its array has the shape of milk's `size`, like pyMilk's with `symcode=0`."""
 
+    _mine: int | None = None  # the semaphore that it has taken
+
     def __init__(self, path: Path, limits: Limits | None = None) -> None:
         """`write` refuses a frame beyond `limits`."""
         super().__init__(path)
@@ -47,7 +49,6 @@ class Stream(RawStream):
         #: The shared array itself. After changing it in place, call `post`.
         self.data: NDArray[Any] = np.ndarray(self.shape, self.dtype, self._map, header.SIZE, order="F")
         self._deadline = (ctypes.c_long * 2)()
-        self._mine: int | None = None
         self._count_at_open = self.count
 
     def read(self) -> NDArray[Any]:
@@ -105,7 +106,3 @@ class Stream(RawStream):
             self._readers[self._mine] = 0
             self._mine = None
         super().close()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_mine"):
-            self.close()

@@ -76,6 +76,7 @@ def source_artifacts(confdir: Path, config: Config) -> Artifacts:
 def _source_products(confdir: Path, config: Config) -> list[str]:
     """The hooks' products, and files put in data/ by hand. Of former products, those that a stream loads."""
     sources = [stream.source for stream in config.created_streams().values() if stream.source]
+    sources += [stream.safe for stream in config.streams.values() if isinstance(stream.safe, str)]
     loaded = {os.path.normpath(source).partition("/")[0] for source in sources}
     products = [hook.product for hook in config.hooks]
     held = _names_in(confdir / "data")

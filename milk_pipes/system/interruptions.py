@@ -8,7 +8,7 @@ import os
 import select
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class _Work:
         self.thread = threading.get_ident()
         self.is_main = threading.current_thread() is threading.main_thread()
         self.why = ""
+        self.doors: dict[Path, threading.Event] = {}  # those that are open, each with whether it was used
 
     def on_signal(self, number: int, _: object) -> None:
         if not self.why:
@@ -65,12 +66,11 @@ def why_interrupted() -> str:
 
 
 @contextmanager
-def interruptible(door: Path, number: signal.Signals) -> Iterator[threading.Event]:
+def interruptible(number: signal.Signals, door: Path | None) -> Iterator[threading.Event]:
     """The block ends with `Interrupted` on that signal, or on `interrupt(door)`, which also sets the event.
 
     A signal that the program handles or ignores is left to it.
     """
-    was_asked = threading.Event()
     with ExitStack() as stack:
         work = _work_by_thread.get(threading.get_ident())
         if not work:
@@ -80,21 +80,19 @@ def interruptible(door: Path, number: signal.Signals) -> Iterator[threading.Even
             stack.callback(signal.signal, _WAKE, signal.signal(_WAKE, work.on_wake))
             if signal.getsignal(number) in (signal.SIG_DFL, bear_with):
                 stack.callback(signal.signal, number, signal.signal(number, work.on_signal))
-
-        def on_request(why: str) -> None:
-            was_asked.set()
-            work.on_request(why)
-
-        with suppress(OSError):  # with no door it is merely not interrupted
-            _listen(door, on_request, stack)
-        yield was_asked
+        if door and door not in work.doors:  # a plan may run another
+            work.doors[door] = threading.Event()
+            stack.callback(work.doors.pop, door)
+            with suppress(OSError):  # with no door it is merely not interrupted
+                _listen(door, work, stack)
+        yield work.doors[door] if door else threading.Event()
 
 
 def bear_with(*_: object) -> None:
     """A handler that ignores its signal, except in a block that is interruptible by it."""
 
 
-def _listen(door: Path, on_request: Callable[[str], None], stack: ExitStack) -> None:
+def _listen(door: Path, work: _Work, stack: ExitStack) -> None:
     with suppress(FileExistsError):
         os.mkfifo(door)
         door.chmod(door.parent.stat().st_mode & 0o666)
@@ -108,7 +106,8 @@ def _listen(door: Path, on_request: Callable[[str], None], stack: ExitStack) -> 
         waiting.register(requests, select.POLLIN)
         waiting.register(ended, select.POLLIN)
         if requests in dict(waiting.poll()):
-            on_request(os.read(requests, _MESSAGE_BYTES).decode(errors="replace").partition("\n")[0])
+            work.doors[door].set()
+            work.on_request(os.read(requests, _MESSAGE_BYTES).decode(errors="replace").partition("\n")[0])
 
     listener = threading.Thread(target=wait, daemon=True)
     listener.start()

@@ -14,7 +14,9 @@ from milk_pipes.system.waiting import patience, wait_for
 
 
 class BusyError(MilkPipesError):
-    """Another command holds the lock."""
+    def __init__(self, what: str, holder: str) -> None:
+        super().__init__(f"{what} is busy: {holder} holds its lock; try again when it is done")
+        self.holder = holder
 
 
 def user_name() -> str:
@@ -45,7 +47,7 @@ def locked(
 
     try:
         if not wait_for(take, patience() / 2 if seconds is None else seconds):
-            raise BusyError(f"{what} is busy: {_holder(note)} holds its lock; try again when it is done")
+            raise BusyError(what, _holder(note))
         if note:
             command = " ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]])
             holder = f"{user_name()} (pid {os.getpid()}, since {time.strftime('%X')}: {command!r})"

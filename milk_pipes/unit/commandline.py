@@ -97,7 +97,7 @@ def _carry_out(unit: type[UnitBase], name: str, command: str, values: list[str])
 def _print_limits(unit: type[UnitBase]) -> None:
     for key, item in unit._declared.items():
         if item.limits:
-            print(LIMITS_MARK, key, *item.limits)
+            print(f"\n{LIMITS_MARK}", key, *item.limits)
 
 
 def _refuse_second_worker(fps: Fps, name: str, role: str) -> None:

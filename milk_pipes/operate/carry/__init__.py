@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from milk_config.lazy import lazy_submodules
 
 if TYPE_CHECKING:
-    from milk_pipes.operate.carry import claim, fps, links, snapshot, start, stop, streams, values
+    from milk_pipes.operate.carry import claim, fps, links, precaution, snapshot, start, stop, streams, values
 
-__all__ = ["claim", "fps", "links", "snapshot", "start", "stop", "streams", "values"]
+__all__ = ["claim", "fps", "links", "precaution", "snapshot", "start", "stop", "streams", "values"]
 __getattr__ = lazy_submodules(__name__, __all__)

@@ -1,11 +1,12 @@
 """Carrying out a list of changes, one type after another.
 
 Round each batch the applied record is brought up to date, and each change is reported with its outcome.
-After a batch that fails, the rest are skipped.
+Before one that disturbs a loop, that loop is opened. After a batch that fails, the rest are skipped.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from contextlib import ExitStack
+from functools import partial, reduce
 from itertools import groupby
 from typing import Any
 
@@ -17,7 +18,7 @@ from milk_pipes.operate.decide import bookkeeping, switches
 from milk_pipes.operate.decide.gate import Admitted
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model import changes
-from milk_pipes.operate.model.changes import Change, actions_of
+from milk_pipes.operate.model.changes import Change, Disturbance, actions_of
 from milk_pipes.system.listener import Failure, Outcome, why_of
 
 Carrier = Callable[[Work, Sequence[Any]], Iterator[Result]]
@@ -41,6 +42,8 @@ def carrier_of(change: Change) -> Carrier:
             return carry.stop.stop_run
         case changes.StopConf():
             return carry.stop.stop_conf
+        case changes.ClearAway():
+            return carry.stop.clear_away
         case changes.CloseSession():
             return carry.stop.close_session
         case changes.InitFps():
@@ -61,7 +64,13 @@ def carrier_of(change: Change) -> Carrier:
             return carry.links.link
         case changes.Unlink():
             return carry.links.unlink
-        case changes.RecordSettings() | changes.RecordUnit() | changes.RecordToStart() | changes.RecordEnd():
+        case (
+            changes.RecordSettings()
+            | changes.RecordUnit()
+            | changes.WidenLimits()
+            | changes.RecordToStart()
+            | changes.RecordEnd()
+        ):
             return _only_bookkeeping
     raise NotImplementedError(f"{type(change).__name__} has no carrier")
 
@@ -74,13 +83,13 @@ def make_changes(site: Site, report: Report, admitted: Admitted, urgent: bool) -
     """Make the changes or, in a dry run, only report them. Raises what went wrong, if anything did."""
     for ref in admitted.left_off:
         report.warn(switches.explanation(ref, "not written"))
-    if report.dry_run:
-        report.tell_done(actions_of(admitted.changes))
+    batches = [list(batch) for _, batch in groupby(admitted.changes, key=type)]
+    if not batches:
         return
-    if not admitted.changes:
+    if report.dry_run:
+        carry.precaution.foretell(site, report, batches)
         return
     work = Work(site, report, admitted.units, urgent)
-    batches = [list(batch) for _, batch in groupby(admitted.changes, key=type)]
     try:
         while batches:
             _carry_batch(work, batches.pop(0))
@@ -95,10 +104,13 @@ def _carry_batch(work: Work, batch: list[Change]) -> None:
     results: list[Result] = []
     crash = None
     try:
-        work.save_applied(reduce(bookkeeping.before, batch, work.applied))
-        for result in carrier_of(batch[0])(work, batch):
-            results.append(result)
-            _report_result(report, result)
+        with ExitStack() as stack:
+            if disturbance := Disturbance.of(batch):
+                stack.enter_context(carry.precaution.loops_held_open(work.site, report, disturbance))
+            work.record(partial(reduce, bookkeeping.before, batch))
+            for result in carrier_of(batch[0])(work, batch):
+                results.append(result)
+                _report_result(report, result)
     except (Exception, KeyboardInterrupt) as error:
         crash = error
     answered = {id(result.change) for result in results}
@@ -113,7 +125,7 @@ def _carry_batch(work: Work, batch: list[Change]) -> None:
 def _report_result(report: Report, result: Result) -> None:
     action = result.action or result.change.action()
     if action and result.outcome is Outcome.DONE:
-        report.add(action)
+        report.add(action, result.change.new if isinstance(result.change, changes.SetValue) else None)
     elif action:
         report.add_failure(Failure(action, result.outcome, why_of(result.error)))
 
@@ -125,11 +137,8 @@ def _report_undone(report: Report, undone: list[Change], crash: BaseException | 
 
 
 def _record_results(work: Work, results: list[Result]) -> None:
-    applied = work.applied
-    for result in results:
-        if result.outcome is Outcome.DONE:
-            applied = bookkeeping.after(applied, result.change)
-    work.save_applied(applied)
+    done = [result.change for result in results if result.outcome is Outcome.DONE]
+    work.record(partial(reduce, bookkeeping.after, done))
 
 
 def _raise_errors(results: list[Result]) -> None:

@@ -1,16 +1,19 @@
 """Taking a name and a loop number on this machine, and giving them back."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from milk_config import ConfigError, MilkPipesError, Problem
 from milk_pipes.operate.carry.work import Result, Work
 from milk_pipes.operate.decide import bookkeeping
 from milk_pipes.operate.decide.ownership import clashes
+from milk_pipes.operate.host.guard_line import stop_guard
 from milk_pipes.operate.host.tmux import server_of
 from milk_pipes.operate.model.applied import Applied
 from milk_pipes.operate.model.changes import ClaimName, ExtendClaim, ReleaseClaim
 from milk_pipes.operate.model.goal import Goal
 from milk_pipes.operate.records.claim import all_claims, claims_locked, remove_claim, write_claim
+from milk_pipes.operate.records.whereabouts import remove_whereabouts, write_whereabouts
 
 
 def claim_name(work: Work, changes: Sequence[ClaimName]) -> Iterator[Result]:
@@ -20,6 +23,7 @@ def claim_name(work: Work, changes: Sequence[ClaimName]) -> Iterator[Result]:
         _refuse_clashes(work, change.goal)
         applied = bookkeeping.after(Applied(rootdir=str(site.rootdir)), change)
         socket_path = server_of(None).socket_path
+        write_whereabouts(site.rootdir, site.shm_dir)
         write_claim(site.shm_dir, site.name, change.goal.loop_number, change.engine, socket_path, applied)
     work.read_claim()
     yield Result(change)
@@ -29,7 +33,7 @@ def extend_claim(work: Work, changes: Sequence[ExtendClaim]) -> Iterator[Result]
     (change,) = changes
     with claims_locked(work.site.shm_dir):
         _refuse_clashes(work, change.goal)
-        work.save_applied(bookkeeping.after(work.applied, change))  # now, while no one else can claim
+        work.record(lambda applied: bookkeeping.after(applied, change))  # now, while no one else can claim
     yield Result(change)
 
 
@@ -44,7 +48,10 @@ def release_claim(work: Work, changes: Sequence[ReleaseClaim]) -> Iterator[Resul
     units = {name: work.look_at(name) for name in work.seen}
     if left := [name for name, unit in units.items() if unit.fps_exists or unit.has_process]:
         raise MilkPipesError(f"the claim is kept, since {', '.join(left)} still has an FPS or a process")
+    stop_guard(work.site)
     remove_claim(work.site.shm_dir, work.site.name)
+    with suppress(OSError):  # with no claim and no process, it means nothing
+        remove_whereabouts(work.site.rootdir)
     work.read_claim()
     _forget_removed_links(work)
     yield Result(change)

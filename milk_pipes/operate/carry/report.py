@@ -1,9 +1,12 @@
 """A command's account of itself. An action is told and journalled only once its outcome is known."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from milk_pipes.engine.params import Value
+from milk_pipes.operate.model.units import ParamRef
 from milk_pipes.operate.records.journal import append_entry
 from milk_pipes.system.listener import Action, Failure, Listener, Outcome
 
@@ -14,16 +17,17 @@ class Report:
         self.command = command
         self.dry_run = dry_run
         self.done: list[Action] = []  # in a dry run, what would be
+        self.opened: dict[ParamRef, Value] = {}  # our switches that it has turned off, as they were
         self._rootdir = rootdir
         self._untold: list[Action] = []
         self._untold_failures: list[Failure] = []
         self._journal_has_failed = False
 
-    def add(self, action: Action) -> None:
+    def add(self, action: Action, value: Value | None = None) -> None:
         """The journal has it at once. The listener has it at the next `tell`, with others like it."""
         self.done.append(action)
         self._untold.append(action)
-        self._journal(action, Outcome.DONE, "")
+        self._journal(action, Outcome.DONE, "", value)
 
     def add_failure(self, failure: Failure) -> None:
         self._untold_failures.append(failure)
@@ -70,11 +74,11 @@ class Report:
             self.tell()
             raise
 
-    def _journal(self, action: Action, outcome: Outcome, why: str) -> None:
-        if self.dry_run or not self._rootdir.is_dir():
+    def _journal(self, action: Action, outcome: Outcome, why: str, value: Value | None = None) -> None:
+        if self.dry_run or not os.path.isdir(self._rootdir):
             return
         try:
-            append_entry(self._rootdir, self.command, action, outcome, why)
+            append_entry(self._rootdir, self.command, action, outcome, why, value)
         except OSError as error:  # a full disk must not keep anyone from opening the loop
             if not self._journal_has_failed:
                 self.listener.warning(f"the journal cannot be written: {error.strerror}")

@@ -1,39 +1,47 @@
 """Starting conf and run processes, and knowing that they have started."""
 
+import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import reduce
+from functools import partial, reduce
+from pathlib import Path
 
 from milk_config import MilkPipesError
+from milk_config.terms import Ready
 from milk_pipes.engine import header
 from milk_pipes.engine.ledger import links_in
+from milk_pipes.operate.carry.stop import stop_run
 from milk_pipes.operate.carry.work import Result, Work
 from milk_pipes.operate.decide import bookkeeping
 from milk_pipes.operate.decide.starts import feeders, writers_by_stream
 from milk_pipes.operate.decide.state import link_flaws
 from milk_pipes.operate.host import logs
+from milk_pipes.operate.host.marks import mark_of, marked_pids
 from milk_pipes.operate.host.scripts import Launch
 from milk_pipes.operate.host.tmux import server_of
 from milk_pipes.operate.host.windows import launch
-from milk_pipes.operate.model.changes import StartConf, StartRun, UnitChange
+from milk_pipes.operate.model.changes import StartConf, StartRun, StopRun, UnitChange
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.observe.live import look
+from milk_pipes.operate.programs.conditions import Condition, condition_of
 from milk_pipes.operate.programs.kinds import DRIVERS
 from milk_pipes.operate.programs.protocol import Driver
+from milk_pipes.system import families
 from milk_pipes.system.listener import Outcome
 from milk_pipes.system.secrets import fetch_secrets
 from milk_pipes.system.waiting import patience, wait_for
 
 _FIRST_FRAMES_SECONDS = 0.1  # a mistake in a step shows only once frames come
+_LEFTOVER_SECONDS = 2  # between the signals to what an earlier run left
 _EXIT_STATUS_SECONDS = 1  # a worker's window records its exit status just after it ends
 
 
 class Stage(Enum):
-    WAITING = auto()  # for its streams, or for the units that feed it
+    WAITING = auto()  # for its streams, or for the units that feed it or that it starts after
     LAUNCHED = auto()  # and not yet ready
     UP = auto()
     FINISHED = auto()  # it ran and has ended well, as it may
@@ -57,6 +65,10 @@ class _Start:
     driver: Driver
     launch: Launch
     flow: Flow  # empty for a conf process, which needs no stream
+    after: tuple[str, ...] = ()
+    ready: Ready | None = None
+    condition: Condition | None = None  # that of `ready`, from its launch until it has held
+    ready_by: float = 0.0
     stage: Stage = Stage.WAITING
     why: str = ""  # it failed, or was given up
     alive_since: float | None = None
@@ -117,10 +129,17 @@ class _Starter:
         driver = DRIVERS[spec.kind]
         place = work.place()
         argv = driver.start_argv(spec.program, spec.fps_name, self.role, place)
-        secrets = fetch_secrets(dict(spec.program.secrets))
-        flow = work.look_at(change.unit).flow if self.role is Role.RUN else Flow()
-        env = place.environment(spec.program)
-        return _Start(change, driver, Launch(change.unit, spec.fps_name, argv, env, secrets), flow)
+        private = fetch_secrets(dict(spec.program.secrets)) | mark_of(work.site, change.unit, self.role)
+        worker = Launch(change.unit, spec.fps_name, argv, place.environment(spec.program), private)
+        if self.role is Role.CONF:
+            return _Start(change, driver, worker, Flow())
+        unit = work.look_at(change.unit)
+        if unit.run.launched:  # and was not stopped by us, so it may have left a daemon
+            left = marked_pids(work.site).get((change.unit, self.role), ())
+            families.end(
+                families.ProcessTable().families(left), (signal.SIGTERM, signal.SIGKILL), _LEFTOVER_SECONDS
+            )
+        return _Start(change, driver, worker, unit.flow, spec.after, spec.ready)
 
     def _results(self) -> Iterator[Result]:
         for start in self._at(*_OUTCOMES):
@@ -141,7 +160,8 @@ class _Starter:
         before = [start.stage for start in self.starts]
         for start in self._at(Stage.LAUNCHED):
             self._judge(start)
-        self._give_up_on_blocked()
+        while self._give_up_on_blocked():
+            pass
         if due := self._due():
             self._launch(due)
         return before != [start.stage for start in self.starts]
@@ -150,9 +170,22 @@ class _Starter:
         work = self.work
         for start in due:
             start.stage = Stage.LAUNCHED
+            if start.ready:
+                self._set_condition(start, start.ready)
+        due = [start for start in due if start.stage is Stage.LAUNCHED]
         if self.role is Role.RUN:
-            work.save_applied(reduce(bookkeeping.before_launch, [start.name for start in due], work.applied))
+            work.record(partial(reduce, bookkeeping.before_launch, [start.name for start in due]))
         launch(work.site, server_of(work.claim), self.role, [start.launch for start in due])
+
+    def _set_condition(self, start: _Start, ready: Ready) -> None:
+        try:
+            start.condition = condition_of(ready, self.work.site, self._log(start))
+        except MilkPipesError as error:
+            self._fail(start, f"was not started: {error}")
+        start.ready_by = time.monotonic() + (ready.timeout or patience())
+
+    def _log(self, start: _Start) -> Path:
+        return logs.log_path(self.work.site.rootdir, start.name, self.role)
 
     # Before the launch
 
@@ -168,7 +201,10 @@ class _Starter:
         launched = self._at(Stage.LAUNCHED)
         if self.in_turn:
             waiting = [] if launched else waiting[:1]
-        possible = [start for start in waiting if not self._missing(start)]
+        unready = {start.name for start in self._at(Stage.WAITING, Stage.LAUNCHED)}
+        possible = [
+            start for start in waiting if unready.isdisjoint(start.after) and not self._missing(start)
+        ]
         if self.in_turn or not possible:
             return possible
         fed_by = feeders({start.name: start.flow for start in (*waiting, *launched)}, self.links)
@@ -182,18 +218,21 @@ class _Starter:
     def _has_all_inputs(self, start: _Start) -> bool:
         return all(self.work.site.stream_path(stream).exists() for stream in start.flow.reads)
 
-    def _give_up_on_blocked(self) -> None:
-        """No use waiting for a unit that has failed, or for a stream that it was to write."""
+    def _give_up_on_blocked(self) -> bool:
+        """No use waiting for a unit that has failed, or for its stream. Returns whether any gave up."""
         lost = self._at(Stage.FAILED, Stage.GIVEN_UP)
         if not lost:
-            return
+            return False
         writers = writers_by_stream({start.name: start.flow for start in lost}, self.links)
         for start in self._at(Stage.WAITING):
             if self.in_turn:
                 start.end_as(Stage.GIVEN_UP, f"was not started: {lost[0].name} did not start")
+            elif earlier := [each.name for each in lost if each.name in start.after]:
+                start.end_as(Stage.GIVEN_UP, f"was not started: {earlier[0]} did not start")
             elif never := [stream for stream in self._missing(start) if stream in writers]:
                 why = f"{self._lack(never[0])}, and {writers[never[0]][0]} did not start"
                 start.end_as(Stage.GIVEN_UP, f"was not started: {why}")
+        return len(self._at(Stage.FAILED, Stage.GIVEN_UP)) > len(lost)
 
     def _lack(self, stream: str) -> str:
         if stream in self.links:
@@ -211,7 +250,11 @@ class _Starter:
         now = time.monotonic()
         if worker.process:
             start.alive_since = start.alive_since or now
-            if start.driver.is_ready(unit, self.role, now - start.alive_since):
+            if start.condition and start.condition.holds():
+                start.condition = None
+            if start.condition and now > start.ready_by:
+                self._fail_unready(start, start.condition)
+            elif not start.condition and start.driver.is_ready(unit, self.role, now - start.alive_since):
                 start.stage = Stage.UP
         elif worker.launched:
             start.gone_since = start.gone_since or now
@@ -226,20 +269,30 @@ class _Starter:
             start.stage = Stage.FINISHED
             self.work.report.warn(f"{start.name} ran, and has already ended")
         else:
-            log = logs.log_path(self.work.site.rootdir, start.name, self.role)
-            self._fail(start, f"ended as it started ({worker.ending}){logs.last_words(log)}")
+            self._fail(start, f"ended as it started ({worker.ending}){logs.last_words(self._log(start))}")
+
+    def _fail_unready(self, start: _Start, condition: Condition) -> None:
+        """It is stopped, or the next command would take it for ready."""
+        assert start.ready
+        output = logs.quoted_output(logs.last_run(self._log(start)).output)
+        (stop,) = stop_run(self.work, [StopRun(start.name)])
+        if isinstance(stop.error, KeyboardInterrupt):
+            raise stop.error
+        waited = f"{condition.unmet} within {start.ready.timeout or patience():g} s"
+        self._fail(start, f"was not ready: {waited}; {stop.error or 'it is stopped again'}{output}")
 
     def _fail(self, start: _Start, why: str) -> None:
         # It has had its start, so a later `apply` does not try again unasked.
-        self.work.save_applied(bookkeeping.after(self.work.applied, start.change))
+        self.work.record(lambda applied: bookkeeping.after(applied, start.change))
         start.end_as(Stage.FAILED, why if self.role is Role.RUN else f"has no conf process: it {why}")
 
     def _time_out(self) -> None:
         launched = self._at(Stage.LAUNCHED)
         for start in launched:
-            log = logs.log_path(self.work.site.rootdir, start.name, self.role)
+            if start.condition and start.alive_since:
+                continue  # it has a time of its own
             advice = f"`milk-pipes logs {start.name}` shows it, and MILK_PIPES_TIMEOUT allows more time"
-            output = logs.quoted_output(logs.last_run(log).output)
+            output = logs.quoted_output(logs.last_run(self._log(start)).output)
             self._fail(start, f"did not report itself running within {patience():g} s; {advice}{output}")
         if launched:
             return  # those that waited for them get their turn

@@ -5,64 +5,127 @@ import signal
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 from milk_config import MilkPipesError
 from milk_pipes.operate.carry.work import Result, Work, each_attempted
+from milk_pipes.operate.host.marks import marked_pids
 from milk_pipes.operate.host.sessions import close_sessions
 from milk_pipes.operate.host.tmux import server_of
-from milk_pipes.operate.model.changes import CloseSession, StopConf, StopRun
+from milk_pipes.operate.model.changes import ClearAway, CloseSession, StopConf, StopRun
 from milk_pipes.operate.model.live import LiveUnit, Worker
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.programs.kinds import DRIVERS
 from milk_pipes.operate.records.workers import remove_record
 from milk_pipes.system import families
+from milk_pipes.system.listener import Outcome
+from milk_pipes.system.processes import ignores
 from milk_pipes.system.waiting import wait_for
 
 _ASKING_SECONDS = 0.1  # a C unit that waits on an idle stream would take seconds to notice
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
-_SECONDS_APART = 2
+_STOP_TIMEOUT = 2  # unless the unit has its own
+_SECONDS_APART = 2  # then for SIGTERM, and for SIGKILL
+
+
+@dataclass
+class _Stop:
+    """One worker on its way down, with all that it has started."""
+
+    change: StopRun | StopConf | ClearAway
+    role: Role
+    unit: LiveUnit | None  # None if only what it left running remains
+    members: list[families.Member]
+    forced_by: signal.Signals | None = None  # what it took, if asking was not enough
+
+    @property
+    def worker_pids(self) -> list[int]:
+        return _live_pids(self.unit.worker(self.role)) if self.unit else []
+
+    @property
+    def seconds(self) -> float:
+        own = self.unit.spec.stop_timeout if self.unit and self.unit.spec else None
+        return own if own and self.role is Role.RUN else _STOP_TIMEOUT
+
+    @property
+    def survivors(self) -> list[families.Member]:
+        return [member for member in self.members if families.is_alive(member)]
+
+
+class _Stopper:
+    def __init__(self, work: Work) -> None:
+        self.work = work
+        self.table = families.ProcessTable()
+        self.marked = marked_pids(work.site)
+
+    def stop(self, changes: Sequence[StopRun | StopConf | ClearAway], role: Role) -> Iterator[Result]:
+        """All at once."""
+        stops = [self._prepared(change, role) for change in changes]
+        with ExitStack() as stack:
+            requests = [_ask_to_stop(self.work, stop.unit, role, stack) for stop in stops if stop.unit]
+            wait_for(lambda: all(each.poll() is not None for each in requests if each), _ASKING_SECONDS)
+            _signal(stops)
+        return map(self._result, stops)
+
+    def _prepared(self, change: StopRun | StopConf | ClearAway, role: Role) -> _Stop:
+        unit = None if isinstance(change, ClearAway) else self.work.look_at(change.unit)
+        stop = _Stop(change, role, unit, [])
+        stop.members = self.table.families([*stop.worker_pids, *self.marked.get((change.unit, role), ())])
+        return stop
+
+    def _result(self, stop: _Stop) -> Result:
+        change = stop.change
+        if pids := ", ".join(str(member.pid) for member in stop.survivors):
+            why = "even SIGKILL does not end it, or it is another user's"
+            return Result(
+                change, Outcome.FAILED, MilkPipesError(f"cannot stop {change.unit} (pid {pids}): {why}")
+            )
+        if stop.worker_pids or not stop.unit:  # or the record would pass for a death
+            remove_record(self.work.site.rundir, change.unit, stop.role)
+        if not stop.forced_by:
+            return Result(change)
+        forced = f"it did not end within {stop.seconds:g} s, and needed {stop.forced_by.name}"
+        advice = "; `stop_timeout` gives it longer" if stop.role is Role.RUN else ""
+        self.work.report.warn(f"{change.unit}: {forced}{advice}")
+        action = change.action()
+        return Result(change, action=action._replace(detail="; ".join(filter(None, [action.detail, forced]))))
+
+
+def _signal(stops: list[_Stop]) -> None:
+    """Ask with SIGINT, or with SIGTERM one that ignores only that. When its time is up, insist."""
+    for stop in stops:
+        pids = stop.worker_pids or [member.pid for member in stop.members]
+        wants_sigterm = any(ignores(pid, signal.SIGINT) and not ignores(pid, signal.SIGTERM) for pid in pids)
+        for member in stop.members:
+            families.send(member, signal.SIGTERM if wants_sigterm else signal.SIGINT)
+    everyone = [member for stop in stops for member in stop.members]
+    families.wait_until_gone(everyone, max(stop.seconds for stop in stops))
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for stop in stops:
+            left = {member.pid for member in stop.survivors}
+            if left.intersection(stop.worker_pids) or (left and number == signal.SIGKILL):
+                stop.forced_by = number
+        families.end(everyone, [number], _SECONDS_APART)
 
 
 def stop_run(work: Work, changes: Sequence[StopRun]) -> Iterator[Result]:
     """One after another, in the order given."""
-    table = families.ProcessTable()
-
-    def stop(change: StopRun) -> None:
-        survivors = _stop_together(work, table, Role.RUN, [change.unit])
-        _require_none(survivors, change.unit)
-
-    return each_attempted(changes, stop)
+    stopper = _Stopper(work)
+    for change in changes:
+        try:
+            yield from stopper.stop([change], Role.RUN)
+        except KeyboardInterrupt as interrupt:
+            yield Result(change, Outcome.INTERRUPTED, interrupt)
+            return
 
 
 def stop_conf(work: Work, changes: Sequence[StopConf]) -> Iterator[Result]:
-    survivors = _stop_together(work, families.ProcessTable(), Role.CONF, [change.unit for change in changes])
-    return each_attempted(changes, lambda change: _require_none(survivors, change.unit))
+    return _Stopper(work).stop(changes, Role.CONF)
 
 
-def _stop_together(
-    work: Work, table: families.ProcessTable, role: Role, names: Sequence[str]
-) -> dict[str, list[int]]:
-    """Ask each worker to end, then signal it and all its descendants. Returns the pids left, by unit."""
-    units = {name: work.look_at(name) for name in names}
-    members = {name: table.families(_live_pids(unit.worker(role))) for name, unit in units.items()}
-    with ExitStack() as stack:
-        requests = [_ask_to_stop(work, unit, role, stack) for unit in units.values()]
-        wait_for(lambda: all(each.poll() is not None for each in requests if each), _ASKING_SECONDS)
-        everyone = [member for family in members.values() for member in family]
-        families.end(everyone, _SIGNALS, _SECONDS_APART)
-    survivors = {}
-    for name, unit in units.items():
-        survivors[name] = [member.pid for member in members[name] if families.is_alive(member)]
-        if unit.worker(role).process and not survivors[name]:  # or the record would pass for a death
-            remove_record(work.site.rundir, name, role)
-    return survivors
-
-
-def _require_none(survivors: dict[str, list[int]], unit: str) -> None:
-    if pids := ", ".join(map(str, survivors[unit])):
-        raise MilkPipesError(
-            f"cannot stop {unit} (pid {pids}): even SIGKILL does not end it, or it is another user's"
-        )
+def clear_away(work: Work, changes: Sequence[ClearAway]) -> Iterator[Result]:
+    stopper = _Stopper(work)
+    for change in changes:
+        yield from stopper.stop([change], change.role)
 
 
 def _live_pids(worker: Worker) -> list[int]:

@@ -10,6 +10,8 @@ from milk_config import MilkPipesError
 from milk_pipes.engine import header
 from milk_pipes.engine.header import Layout
 from milk_pipes.engine.ledger import file_id, make_state_folder
+from milk_pipes.engine.raw_stream import RawStream
+from milk_pipes.engine.safe_frame import SafeFrame
 from milk_pipes.operate.carry.work import Result, Work, each_attempted
 from milk_pipes.operate.decide.ownership import why_not_fill
 from milk_pipes.operate.host.sources import open_source
@@ -35,20 +37,23 @@ def fill_stream(work: Work, changes: Sequence[FillStream]) -> Iterator[Result]:
 def _fill(work: Work, streams: Streams, change: FillStream) -> None:
     name = change.stream
     spec = change.goal.spec
-    with open_source(spec, work.site.rootdir) if spec.source else nullcontext() as image:
+    with open_source(spec.source, spec.axes, work.site.rootdir) if spec.source else nullcontext() as image:
         layout = (image.shape, image.dtype) if image else change.goal.layout
         assert layout, "a stream with no source has a shape"
         if obstacle := why_not_fill(streams, name, layout):
             raise MilkPipesError(obstacle)
         path = work.site.aside_path(name) if streams.belongs_aside(name) else work.site.stream_path(name)
         file = streams.file_of(name)
+        content = image or change.goal.safe
         if not file or not file.fits(layout):
-            _make_anew(work, name, path, layout, image)
-        elif image or change.blank:  # in place, so that its readers keep it
-            _write(work, name, path, image)
+            _make_anew(work, name, path, layout, content)
+        else:  # in place, so that its readers keep it
+            _write(work, name, path, content or SafeFrame.of_number(0))
 
 
-def _make_anew(work: Work, name: str, path: Path, layout: Layout, image: "Image | None") -> None:
+def _make_anew(
+    work: Work, name: str, path: Path, layout: Layout, content: "Image | SafeFrame | None"
+) -> None:
     """It is whole, and in the ledger, before it takes its name."""
     site = work.site
     unfinished = make_state_folder(site.shm_dir, site.name) / _UNFINISHED
@@ -58,8 +63,8 @@ def _make_anew(work: Work, name: str, path: Path, layout: Layout, image: "Image 
             header.create_file(unfinished, name, header.Header(work.engine.stream_version(), *layout))
         except OSError as error:
             raise MilkPipesError(f"cannot create stream {name} in {site.shm_dir}: {error.strerror}") from None
-        if image:
-            _write(work, name, unfinished, image)
+        if content:
+            _write(work, name, unfinished, content)
         file = file_id(unfinished)
         assert file
         work.save_ledger(work.ledger().with_stream(name, file))
@@ -69,15 +74,15 @@ def _make_anew(work: Work, name: str, path: Path, layout: Layout, image: "Image 
         unfinished.unlink(missing_ok=True)
 
 
-def _write(work: Work, name: str, path: Path, image: "Image | None") -> None:
-    """Write the image, or else zeros."""
+def _write(work: Work, name: str, path: Path, content: "Image | SafeFrame") -> None:
+    if isinstance(content, SafeFrame):
+        with RawStream(path) as raw:
+            raw.write_bytes(content.as_bytes(raw.layout))
+        return
     from milk_pipes.engine.stream import Stream  # numpy is slow to load
 
     with Stream(path) as stream:
-        if image:
-            image.copy_into(stream.data, partial(work.report.listener.progress, f"loading {name}"))
-        else:
-            stream.data.fill(0)
+        content.copy_into(stream.data, partial(work.report.listener.progress, f"loading {name}"))
         stream.post()
 
 

@@ -14,10 +14,12 @@ from milk_pipes.operate.model.live import LiveUnit, Streams
 from milk_pipes.operate.observe.live import look_at_unit, our_claim
 from milk_pipes.operate.observe.streams import read_streams
 from milk_pipes.operate.programs.protocol import Place
-from milk_pipes.operate.records.applied import write_applied
+from milk_pipes.operate.records.applied import read_applied, write_applied
 from milk_pipes.system.listener import Action, Outcome
+from milk_pipes.system.locks import BusyError, locked
 
 C = TypeVar("C", bound=Change)
+_URGENT_SECONDS = 0.5  # for the record's lock, which anyone holds only for a moment
 
 
 class Result(NamedTuple):
@@ -77,12 +79,24 @@ class Work:
     def ledger(self) -> Ledger:
         return read_ledger(self.site.shm_dir, self.site.name) or Ledger()
 
-    def save_applied(self, applied: Applied) -> None:
-        """A claim that cannot be trusted is left as it was found."""
-        if applied != self.applied and self.claim and not self.claim.flaw:
-            with self._unless_urgent():
-                write_applied(self.site.rundir, applied)
-            self.applied = applied
+    def record(self, update: Callable[[Applied], Applied]) -> None:
+        """Update the applied record as it is now, since `set` may have added to it meanwhile.
+
+        A claim that cannot be trusted is left as it was found.
+        """
+        applied = update(self.applied)
+        if applied == self.applied or not self.claim or self.claim.flaw:
+            return
+        seconds = _URGENT_SECONDS if self.urgent else None
+        with (
+            self._unless_urgent(),
+            locked(self.site.rundir, f"the record of {self.site.name}", seconds=seconds),
+        ):
+            stored = read_applied(self.site.rundir, self.site.name)
+            if isinstance(stored, Applied):
+                applied = update(stored)
+            write_applied(self.site.rundir, applied)
+        self.applied = applied
 
     def save_ledger(self, ledger: Ledger) -> None:
         with self._unless_urgent():
@@ -92,6 +106,6 @@ class Work:
     def _unless_urgent(self) -> Iterator[None]:
         try:
             yield
-        except OSError:
+        except (OSError, BusyError):
             if not self.urgent:
                 raise

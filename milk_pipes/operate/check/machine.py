@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from milk_config.procinfo import cpus_of
+from milk_config.tree import KeyPath
 from milk_pipes.engine.choice import EMBEDDED, FPS_SUFFIXES, MILK
 from milk_pipes.engine.header import Header
 from milk_pipes.operate.check.findings import Finding, Proposal, error, warning
@@ -23,8 +24,12 @@ def cpus(proposal: Proposal) -> Iterator[Finding]:
     online = cpus_of(Path("/sys/devices/system/cpu/online").read_text().strip())
     first_users: dict[int, str] = {}
     for name, spec in proposal.goal.units.items():
-        path = ("compute_units", name, "fps", "procinfo.taskset")
-        wanted = cpus_of(str(spec.values.get("procinfo.taskset", "")))
+        path: KeyPath = ("compute_units", name, "fps", "procinfo.taskset")
+        if spec.program.cpus:
+            path = ("compute_units", name, "taskset")
+            if not shutil.which("taskset"):
+                yield error(path, "needs the program taskset, of util-linux, which is not on PATH")
+        wanted = cpus_of(spec.program.cpus or str(spec.values.get("procinfo.taskset", "")))
         if lacking := wanted - online:
             yield error(path, f"this host has no CPU {min(lacking)}: its last is {max(online)}")
         elif shared := wanted & first_users.keys():

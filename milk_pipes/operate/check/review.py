@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from milk_config import ConfigError
-from milk_pipes.operate.check import confdir, machine, streams, units
+from milk_pipes.operate.check import confdir, machine, rules, streams, units
 from milk_pipes.operate.check.findings import Finding, Proposal, Severity, placed
-from milk_pipes.operate.model.changes import StartConf
+from milk_pipes.operate.model.changes import Link, StartConf, StartRun
 from milk_pipes.operate.records.claim import all_claims
 from milk_pipes.system.listener import Listener
 
@@ -15,10 +15,14 @@ def review(proposal: Proposal) -> Iterator[Finding]:
     yield from units.programs_and_values(proposal, proposal.goal.units)
     yield from streams.inputs(proposal)
     yield from units.single_steps(proposal)
+    yield from units.start_order(proposal)
     yield from streams.outputs(proposal, others)
+    yield from streams.linked_outputs(proposal, others)
     yield from machine.cpus(proposal)
     yield from confdir.idle_overrides(proposal)
-    yield from streams.data(proposal, others)
+    pending = streams.pending_hooks(proposal)
+    yield from streams.data(proposal, others, pending)
+    yield from rules.stream_rules(proposal, pending)
     yield from machine.room(proposal)
     yield from streams.links(proposal)
     yield from machine.engine(proposal)
@@ -35,7 +39,26 @@ def require_sound(proposal: Proposal, listener: Listener) -> None:
 def require_sound_units(proposal: Proposal, names: Collection[str], listener: Listener) -> None:
     """The same for a start or a link, which need only these units and the new links to be sound."""
     found = [*units.programs_and_values(proposal, names), *streams.links(proposal)]
+    if starting := [change.unit for change in proposal.changes if isinstance(change, StartRun)]:
+        found += [*units.start_order(proposal), *streams.forgotten_linkage(proposal, starting)]
+    if any(isinstance(change, Link | StartRun) for change in proposal.changes):
+        others = all_claims(proposal.site.shm_dir, but=proposal.site.name)
+        found += [*streams.linked_outputs(proposal, others), *rules.safe_frames_fit(proposal)]
     _require_no_error(proposal, found, listener)
+
+
+def require_sound_linkage(proposal: Proposal, listener: Listener) -> None:
+    """For `up`, before it deploys: what its link or its start would go on to refuse."""
+    found = [
+        *streams.forgotten_linkage(
+            proposal,
+            [name for name in proposal.goal.settings.default_starts if name not in proposal.live.running],
+        ),
+        *streams.linked_outputs(proposal, all_claims(proposal.site.shm_dir, but=proposal.site.name)),
+        *rules.safe_frames_fit(proposal),
+    ]
+    if found:  # then with all else that is wrong
+        _require_no_error(proposal, list(dict.fromkeys([*review(proposal), *found])), listener)
 
 
 def _require_no_error(proposal: Proposal, found: list[Finding], listener: Listener) -> None:

@@ -10,10 +10,10 @@ from milk_config.tree import KeyPath
 from milk_pipes.engine.ledger import file_id, read_ledger
 from milk_pipes.operate.check.findings import Finding, Proposal, error, unchecked, warning
 from milk_pipes.operate.decide.ownership import why_not_fill, why_not_link
-from milk_pipes.operate.model.applied import Claim, ClaimFlaw
+from milk_pipes.operate.decide.paths import real_names
+from milk_pipes.operate.model.applied import Claim, ClaimFlaw, Settings
 from milk_pipes.operate.model.changes import FillStream, Link, StartRun
 from milk_pipes.operate.model.flow import Flow, flow_of
-from milk_pipes.operate.model.goal import StreamGoal
 from milk_pipes.operate.model.units import UnitSpec
 from milk_pipes.operate.programs.kinds import DRIVERS
 from milk_pipes.provision.hooks import Hooks
@@ -21,6 +21,9 @@ from milk_pipes.provision.rootdir import data_path
 
 
 def _key_that_names(name: str, spec: UnitSpec, stream: str) -> KeyPath:
+    for declared in ("reads", "writes"):
+        if stream in (getattr(spec, declared) or ()):
+            return "compute_units", name, declared
     key = next((key for key, value in spec.values.items() if value == stream), TRIGGER_NAME)
     return "compute_units", name, "fps", key
 
@@ -33,9 +36,6 @@ def inputs(proposal: Proposal) -> Iterator[Finding]:
     provided = _provided(proposal, flows)
     linkable = {local for links in goal.linkages.values() for local in links}
 
-    def could_appear(stream: str) -> bool:
-        return any(DRIVERS[goal.units[name].kind].may_create(flows[name], stream) for name in starting)
-
     for name, flow in flows.items():
         spec = goal.units[name]
         needed = list(DRIVERS[spec.kind].needed_streams(flow))
@@ -45,12 +45,44 @@ def inputs(proposal: Proposal) -> Iterator[Finding]:
             path = _key_that_names(name, spec, stream)
             real = goal.settings.links.get(stream, stream)
             what = f"the trigger stream {stream}" if stream == flow.trigger else f"the stream {stream}"
-            if name in starting and real not in provided and not could_appear(real):
+            if (
+                name in starting
+                and real not in provided
+                and not _could_appear(proposal, flows, starting, real)
+            ):
                 if real != stream:
                     what = f"{real}, which {stream} links to"
                 yield error(path, f"nothing provides {what}, so the unit could not start")
             elif stream not in provided and stream not in linkable:
                 yield warning(path, f"nothing provides {what}")
+
+
+def forgotten_linkage(proposal: Proposal, starting: Collection[str]) -> Iterator[Finding]:
+    """A unit would wait in vain for a stream that only a linkage gives, and none is in force."""
+    goal = proposal.goal
+    flows = {name: flow_of(spec) for name, spec in goal.units.items()}
+    flows |= {
+        name: unit.flow
+        for name, unit in proposal.live.units.items()
+        if unit.fps and unit.spec == goal.units.get(name)
+    }
+    provided = _provided(proposal, flows) | goal.settings.links.keys()
+    for name in starting:
+        spec = goal.units[name]
+        for stream in DRIVERS[spec.kind].needed_streams(flows[name]):
+            modes = "|".join(mode for mode, links in goal.linkages.items() if stream in links)
+            if modes and stream not in provided and not _could_appear(proposal, flows, starting, stream):
+                advice = f"`milk-pipes up --link {modes}`"
+                if proposal.live.running:
+                    advice = f"`milk-pipes runstop`, then {advice}"
+                why = f"the stream {stream} does not exist, and comes with a linkage; run {advice}"
+                yield error(_key_that_names(name, spec, stream), why)
+
+
+def _could_appear(
+    proposal: Proposal, flows: Mapping[str, Flow], starting: Collection[str], stream: str
+) -> bool:
+    return any(DRIVERS[proposal.goal.units[name].kind].may_create(flows[name], stream) for name in starting)
 
 
 def _provided(proposal: Proposal, flows: Mapping[str, Flow]) -> set[str]:
@@ -83,6 +115,39 @@ def outputs(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
                 ours[stream] = name
 
 
+def linked_outputs(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
+    """Two pipelines whose loops would write one stream, which one of them at least reaches by a link."""
+    goal = proposal.goal
+    links = {**proposal.live.streams.links, **goal.settings.links}
+    real = real_names(
+        {
+            local: remote
+            for local, remote in links.items()
+            if local in goal.settings.links or not proposal.live.streams.is_our_link(local)
+        }
+    )
+    theirs = {}
+    for claim in _of_this_boot(others):
+        for unit, stream in _default_writes(claim.applied.units, claim.applied.settings):
+            theirs[real.get(stream, stream)] = (claim.name, unit, stream)
+    for name, stream in _default_writes(goal.units, goal.settings):
+        target = real.get(stream, stream)
+        if target not in theirs:
+            continue
+        pipeline, unit, their_name = theirs[target]
+        if stream != target or their_name != target:
+            why = (
+                f"{unit} of pipeline {pipeline} writes {target} too, and two loops must not drive one stream"
+            )
+            yield error(_key_that_names(name, goal.units[name], stream), why)
+
+
+def _default_writes(specs: Mapping[str, UnitSpec], settings: Settings) -> list[tuple[str, str]]:
+    """Each unit that starts by default, with each stream that it writes."""
+    names = [name for name in settings.default_starts if name in specs]
+    return [(name, stream) for name in names for stream in flow_of(specs[name]).writes]
+
+
 def _outputs_of(claims: Collection[Claim]) -> dict[str, tuple[str, str]]:
     """The pipeline and the unit that write each stream."""
     writers: dict[str, tuple[str, str]] = {}
@@ -96,10 +161,8 @@ def _of_this_boot(claims: Collection[Claim]) -> list[Claim]:
     return [claim for claim in claims if claim.flaw is not ClaimFlaw.EARLIER_BOOT]
 
 
-def data(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
-    folder = proposal.place.folder
+def data(proposal: Proposal, others: Collection[Claim], pending: Collection[str]) -> Iterator[Finding]:
     due = {change.stream: change.goal for change in proposal.changes if isinstance(change, FillStream)}
-    pending = Hooks(folder, proposal.config).pending() if is_confdir(folder) else {}
     claimed = {name for claim in _of_this_boot(others) for name in claim.applied.streams}
     for path, spec in proposal.config.created_streams().items():
         if "{" in spec.name:
@@ -108,14 +171,21 @@ def data(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
         if spec.name not in due:
             continue
         if spec.source:
-            yield from _source(proposal, (*path, "source"), spec.source, due[spec.name], pending)
+            yield from source_file(
+                proposal, (*path, "source"), spec.source, due[spec.name].unreadable, pending
+            )
         obstacle = why_not_fill(proposal.live.streams, spec.name, due[spec.name].layout)
         if obstacle and spec.name not in claimed:  # or the clash with its pipeline says it better
             yield error(path, obstacle)
 
 
-def _source(
-    proposal: Proposal, path: KeyPath, source: str, stream: StreamGoal, pending: Collection[str]
+def pending_hooks(proposal: Proposal) -> Collection[str]:
+    folder = proposal.place.folder
+    return Hooks(folder, proposal.config).pending() if is_confdir(folder) else ()
+
+
+def source_file(
+    proposal: Proposal, path: KeyPath, source: str, unreadable: str, pending: Collection[str]
 ) -> Iterator[Finding]:
     folder = proposal.place.folder
     hooks = {hook.product: hook.id for hook in proposal.config.hooks}
@@ -132,8 +202,8 @@ def _source(
         return
     if product not in hooks:
         yield warning(path, f"no hook produces {source}, so a clone of the confdir will lack it")
-    if stream.unreadable:
-        yield error(path, stream.unreadable)
+    if unreadable:
+        yield error(path, unreadable)
 
 
 def links(proposal: Proposal) -> Iterator[Finding]:

@@ -5,16 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from milk_config import MilkPipesError
 from milk_config.errors import suggest
 from milk_config.procinfo import ENDLESS
-from milk_config.tree import KeyPath
-from milk_pipes.engine.params import Value
+from milk_config.terms import DEFAULT_SWITCH
+from milk_config.tree import KeyPath, toml_text
+from milk_pipes.engine.params import Value, is_number, is_output
 from milk_pipes.operate.check.findings import Finding, Proposal, error, unchecked, warning
 from milk_pipes.operate.decide import gate
+from milk_pipes.operate.decide.limits import broken_limits
+from milk_pipes.operate.model.changes import StartRun, StopRun
 from milk_pipes.operate.model.flow import flow_of
+from milk_pipes.operate.model.live import WorkerStatus
 from milk_pipes.operate.model.units import ParamRef, UnitSpec
 from milk_pipes.operate.programs.kinds import DRIVERS
 
 _STEP_COUNT = "procinfo.loopcntMax"
-_DEFAULT_SWITCH = "loopON"  # most units have no such parameter
 
 
 def programs_and_values(proposal: Proposal, names: Iterable[str]) -> Iterator[Finding]:
@@ -33,8 +36,9 @@ def programs_and_values(proposal: Proposal, names: Iterable[str]) -> Iterator[Fi
         yield from _values(name, spec, config.compute_units[name].fps, (*path, "fps"))
         for mode, values in config.modes.items():
             yield from _values(name, spec, values.get(name, {}), ("modes", mode, name))
+        yield from _limits(spec, config.compute_units[name].fps, path)
         for key in spec.switches:
-            if key != _DEFAULT_SWITCH and key not in spec.params:
+            if key != DEFAULT_SWITCH and key not in spec.params:
                 yield error((*path, "switches"), f"{key} is not a parameter{suggest(key, spec.params)}")
 
 
@@ -57,9 +61,46 @@ def _values(name: str, spec: UnitSpec, values: Mapping[str, Value], path: KeyPat
             yield error((*path, key), str(why))
 
 
+def _limits(spec: UnitSpec, configured: Mapping[str, Value], path: KeyPath) -> Iterator[Finding]:
+    for key, limits in spec.limits_in_force.items():
+        at = (*path, "limits", key)
+        if key not in spec.params:
+            yield error(at, f"{spec.program.words[0]} has no such parameter{_hint(key, spec)}")
+        elif not is_number(spec.params[key]):
+            yield error(at, f"{key} is {spec.params[key].type}, and only a number has limits")
+        elif limits.low > limits.high:
+            yield error(at, f"{spec.program.words[0]} has limits of its own, and no value is within both")
+        elif key not in configured and key not in spec.switches and not is_output(key):
+            default = spec.defaults.get(key, limits.low)
+            if broken_limits(spec, key, spec.params[key], default):
+                yield error(
+                    at, f"the default, {toml_text(default)}, is outside {limits}; give fps.{key} a value"
+                )
+
+
 def _hint(key: str, spec: UnitSpec) -> str:
     in_a_group = [f"; did you mean {known}?" for known in spec.params if known.endswith(f".{key}")]
     return suggest(key, spec.params) or next(iter(in_a_group), "")
+
+
+def start_order(proposal: Proposal) -> Iterator[Finding]:
+    """What a unit starts `after` must be running, or have finished, or start with it."""
+    goal = proposal.goal
+    starting = {change.unit for change in proposal.changes if isinstance(change, StartRun)}
+    stopping = {change.unit for change in proposal.changes if isinstance(change, StopRun)}
+    ready = {
+        name
+        for name, unit in proposal.live.units.items()
+        if unit.run.status in (WorkerStatus.RUNNING, WorkerStatus.FINISHED) and name not in stopping
+    }
+    defaults = goal.settings.default_starts
+    for name, spec in goal.units.items():
+        path = ("compute_units", name, "after")
+        for other in spec.after:
+            if name in starting and other not in starting | ready:
+                yield error(path, f"{other} is not running; `milk-pipes runstart {other} {name}` starts both")
+            elif not starting and name in defaults and other not in defaults:
+                yield warning(path, f"{other} does not start by default, so {name} starts only once it has")
 
 
 def single_steps(proposal: Proposal) -> Iterator[Finding]:

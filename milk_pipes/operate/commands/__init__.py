@@ -2,6 +2,8 @@
 
     plans      deploy, runstart, runstop and a confdir's own plans; their steps are in `tasks`
     up         up
+    starting   restart, and the start that runstart makes
+    opening    open; `unrecorded` has what it does when our records are lost
     teardown   teardown, nuke
     apply      apply, resync
     link       link, unlink
@@ -12,6 +14,8 @@
     attach     attach, logs
     check      check
     graph      graph
+
+`locking` has the pipeline's lock, and `guarding` what commands ask of its guard.
 
 A command that only looks is given a `view.View`, and one that changes things a `job.Job`. The modules are
 loaded on first use, so that a quick command does not wait for the imports of the others.
@@ -26,29 +30,41 @@ if TYPE_CHECKING:
         apply,
         attach,
         graph,
+        guarding,
         job,
         link,
+        locking,
+        opening,
         plans,
         snapshot,
+        starting,
         status,
         teardown,
         tune,
+        unrecorded,
         up,
         values,
+        view,
     )
 
 __all__ = [
     "apply",
     "attach",
     "graph",
+    "guarding",
     "job",
     "link",
+    "locking",
+    "opening",
     "plans",
     "snapshot",
+    "starting",
     "status",
     "teardown",
     "tune",
+    "unrecorded",
     "up",
     "values",
+    "view",
 ]
 __getattr__ = lazy_submodules(__name__, __all__)

@@ -10,6 +10,7 @@ from milk_config import MilkPipesError
 from milk_pipes.operate.check.findings import Proposal
 from milk_pipes.operate.check.review import require_sound
 from milk_pipes.operate.commands.job import Job
+from milk_pipes.operate.commands.starting import mend_stranded, name_stranded_elsewhere
 from milk_pipes.operate.decide.compare import compare
 from milk_pipes.operate.decide.gate import Admitted
 from milk_pipes.operate.decide.restarts import possibly_stranded, restarts
@@ -47,7 +48,9 @@ def apply(job: Job, restart: bool, unset: Collection[str]) -> None:
             _foretell_restarts(job, goal, live, changes)
         return
     _carry_in_two_halves(job, goal, admitted)
-    _warn_of_the_dead(job, _restart_stranded(job, goal) if restart else job.look())
+    _warn_of_the_dead(job, mend_stranded(job, goal, left_alone={}) if restart else job.look())
+    if restart:
+        name_stranded_elsewhere(job)
 
 
 def _carry_in_two_halves(job: Job, goal: Goal, admitted: Admitted) -> None:
@@ -100,20 +103,8 @@ def _commit(job: Job, stage: Stage) -> None:
             stage.commit()
 
 
-def _restart_stranded(job: Job, goal: Goal) -> Live:
-    """A restarted unit may have made its output anew, under readers that were not restarted."""
-    live = job.look()
-    for _ in goal.units:  # each round gets one unit further downstream, and a ring must not go on for ever
-        changes = restarts(goal, live, [], stranded_units(job.site, live), revive=False)
-        if not changes:
-            break
-        job.carry_out(live, [_promise_of_starts(changes), *changes])
-        live = job.look()
-    return live
-
-
 def _foretell_restarts(job: Job, goal: Goal, live: Live, changes: Sequence[Change]) -> None:
-    """What `_restart_stranded` could come to do."""
+    """What `mend_stranded` could come to do."""
     for name, stream in possibly_stranded(goal, live, changes).items():
         job.report.tell_done([Action("restart", name, f"only if {stream} is made anew")])
 

@@ -1,7 +1,9 @@
 """One run of a command that changes the pipeline. Every change passes `gate.admit`, then `Job.carry`."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
+from milk_pipes.operate import carry
 from milk_pipes.operate.carry import batches
 from milk_pipes.operate.carry.report import Report
 from milk_pipes.operate.commands.view import View
@@ -14,6 +16,9 @@ from milk_pipes.operate.model.changes import Change, RecordEnd, RecordLedger, Ta
 from milk_pipes.operate.model.live import Live
 from milk_pipes.system.listener import Listener
 
+if TYPE_CHECKING:
+    from milk_pipes.operate.carry.opening import Opening
+
 
 class Job(View):
     def __init__(self, site: Site, listener: Listener, command: str, dry_run: bool = False) -> None:
@@ -21,6 +26,7 @@ class Job(View):
         self.report = Report(site.rootdir, listener, command, dry_run)
         self._in_snapshot: Tuned = {}  # the applied record has this too, unless it is damaged or has no room
         self.released_tuning: Tuned = {}  # for a plan that releases the claim, and then deploys again
+        self.early_opening: Opening | None = None
 
     def carry_out(
         self,
@@ -52,7 +58,7 @@ class Job(View):
         if not any(map(preserve.overwrites_values, changes)):
             return []
         saved = self._in_snapshot or live.applied.in_snapshot
-        tuned = {**live.applied.carried_over, **self.tuned(live)}
+        tuned = {**live.applied.carried_over, **self.tuned(live), **self.report.opened}
         return preserve.snapshot_before(changes, tuned, saved, live.applied, undoes_last)
 
     def carry(self, admitted: Admitted, urgent: bool = False) -> None:
@@ -61,6 +67,10 @@ class Job(View):
         for change in admitted.changes:
             if isinstance(change, TakeSnapshot):
                 self._in_snapshot = change.values
+
+    def open_ahead_of_stop(self, units: Sequence[str]) -> None:
+        """Open the loops that a stop of these units would, or with none a stop of the whole pipeline."""
+        self.early_opening = carry.precaution.open_ahead_of_stop(self.site, self.report, units)
 
     def end(self) -> None:
         """The command has ended well."""

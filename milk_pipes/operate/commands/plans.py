@@ -3,7 +3,10 @@
 deploy, runstart, runstop and teardown are plans. `decide.plans` lists their steps, and `tasks` takes each.
 """
 
-from collections.abc import Mapping, Sequence
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from threading import Event
 
 from milk_config import Config, ConfigError, MilkPipesError
 from milk_config.errors import unknown
@@ -13,7 +16,9 @@ from milk_pipes.operate.check.findings import placed
 from milk_pipes.operate.check.review import require_sound
 from milk_pipes.operate.commands.check import proposal_of
 from milk_pipes.operate.commands.job import Job
-from milk_pipes.operate.commands.tasks import TASKS, Scope, goal_for_deploy
+from milk_pipes.operate.commands.opening import make_safe
+from milk_pipes.operate.commands.tasks import TASKS, Scope, goal_for_deploy, run_stop
+from milk_pipes.operate.commands.view import View
 from milk_pipes.operate.decide.compare import compare
 from milk_pipes.operate.decide.edits import refuse_edits
 from milk_pipes.operate.decide.plans import (
@@ -22,13 +27,38 @@ from milk_pipes.operate.decide.plans import (
     Task,
     find_plan,
     heads_for_cold,
+    plans_of,
 )
 from milk_pipes.operate.decide.state import Accepts, Remedy, require
 from milk_pipes.operate.host.task_file import PythonTask, describe_failure, load_python_tasks
 from milk_pipes.operate.model.changes import DestroyFps, StopRun
 from milk_pipes.operate.model.live import Live
 from milk_pipes.provision.rootdir import conf_folder
+from milk_pipes.system.interruptions import Interrupted, interruptible, why_interrupted
 from milk_pipes.system.listener import Action
+
+
+def allowed_plans(view: View) -> dict[str, Plan]:
+    return plans_of(view.config)
+
+
+def is_stopping(name: str) -> bool:
+    return name in STOPPING_PLANS
+
+
+def open_ahead_of(job: Job, name: str, units: Sequence[str]) -> None:
+    """For runstop and teardown, before they ask for the lock. One that is refused opens nothing."""
+    config = job.config_if_any()
+    find_plan(config, name)
+    live = job.look()
+    _require_units(units, config, live)
+    if live.rival:
+        return
+    if live.claim and not live.claim.flaw:
+        job.open_ahead_of_stop(units)
+    else:
+        with suppress(MilkPipesError):  # the stop itself is the remedy
+            make_safe(job.site, job.report)
 
 
 def run_plan(job: Job, name: str, units: Sequence[str], pipeline: object) -> None:
@@ -47,7 +77,36 @@ def run_plan(job: Job, name: str, units: Sequence[str], pipeline: object) -> Non
         _check_deploy(job, live, plan)
     if Task.DESTROY_FPS in tasks:
         _save_tuning(job, live, plan, scope)
-    _take_steps(job, plan, scope, python_tasks, pipeline)
+    with ExitStack() as stack:
+        if config and name in config.plans and name not in STOPPING_PLANS:
+            stack.enter_context(_ended_by_open(job, live))
+        _take_steps(job, plan, scope, python_tasks, pipeline)
+
+
+@contextmanager
+def _ended_by_open(job: Job, before: Live) -> Iterator[None]:
+    """A confdir's own plan may poke the mirror, so `open` interrupts it, and so does a lost terminal.
+
+    Its cleanup may write the mirror after `open` has, so it then makes safe once more.
+    """
+    was_asked = Event()
+    try:
+        with interruptible(signal.SIGHUP, job.site.plan_door) as was_asked:
+            yield
+    except KeyboardInterrupt:
+        _stop_its_helpers(job, before)
+        raise
+    finally:
+        if was_asked.is_set():
+            make_safe(job.site, job.report)
+
+
+def _stop_its_helpers(job: Job, before: Live) -> None:
+    """The units that run only because the plan started them."""
+    live = job.look()
+    usual = {*before.running, *live.applied.settings.default_starts}
+    if helpers := [name for name in live.running if name not in usual]:
+        run_stop(job, Scope(helpers))
 
 
 def _take_steps(
@@ -126,9 +185,15 @@ def _take(
 
 
 def _call(job: Job, step: Step, task: PythonTask, pipeline: object) -> None:
+    was_interrupted = bool(why_interrupted())  # then this plan is part of another's cleanup
     try:
         task(pipeline, *step.units)
+        if why_interrupted() and not was_interrupted:  # the task has caught it, and the plan must still end
+            raise Interrupted
     except (Exception, SystemExit) as error:
+        if why_interrupted() and not was_interrupted:
+            job.listener.warning(f"the task {step.task} did not clean up: {describe_failure(error)}")
+            raise Interrupted from error
         raise MilkPipesError(f"the task {step.task} failed: {describe_failure(error)}") from error
     finally:
         job.forget_rootdir()

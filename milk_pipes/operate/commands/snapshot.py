@@ -13,6 +13,7 @@ from milk_pipes.operate.commands.tune import warn_if_without_effect
 from milk_pipes.operate.commands.view import View
 from milk_pipes.operate.decide import switches
 from milk_pipes.operate.decide.assignments import assignment, changes_by_hand
+from milk_pipes.operate.decide.limits import broken_limits
 from milk_pipes.operate.decide.parameters import UnknownParameterError
 from milk_pipes.operate.decide.state import Accepts, require
 from milk_pipes.operate.decide.tuning import Tuned
@@ -57,7 +58,11 @@ def _keep(job: Job, live: Live, tuned: Tuned) -> None:
     switched_on = switches.switched_on(tuned, live.applied)
     for ref in switched_on:
         job.listener.warning(switches.explanation(ref, "not kept as an override"))
-    kept = {ref: value for ref, value in tuned.items() if ref not in switched_on}
+    kept = {
+        ref: value
+        for ref, value in tuned.items()
+        if ref not in switched_on and _is_allowed(job, live, ref, value)
+    }
     if not kept:
         return
     rootdir = job.site.rootdir
@@ -70,6 +75,15 @@ def _keep(job: Job, live: Live, tuned: Tuned) -> None:
     for ref, value in kept.items():
         specs[ref.unit] = specs[ref.unit]._replace(values={**specs[ref.unit].values, ref.key: value})
     job.carry_out(live, [RecordUnit(name, spec) for name, spec in specs.items()])
+
+
+def _is_allowed(job: Job, live: Live, ref: ParamRef, value: Value) -> bool:
+    """Another tool may have written what no deploy would."""
+    spec = live.applied.units[ref.unit]
+    limits = broken_limits(spec, ref.key, spec.params[ref.key], value)
+    if limits:
+        job.listener.warning(f"{ref} is outside its limits {limits}, so it is not kept as an override")
+    return not limits
 
 
 def _overrides_for(job: Job, live: Live, values: Tuned) -> dict[str, Any]:
@@ -99,7 +113,7 @@ def restore(job: Job, name: str) -> None:
         job.listener.warning(f"tuned since, and left so: {', '.join(others)}")
     # Like `set`, it works with shared memory full, unless there is tuning to be saved first.
     job.carry(admitted, urgent=not any(isinstance(change, TakeSnapshot) for change in admitted.changes))
-    warn_if_without_effect(job, admitted, live.applied)
+    warn_if_without_effect(job, admitted)
 
 
 def _restorable_values(job: Job, live: Live, stored: Snapshot) -> dict[ParamRef, Value]:

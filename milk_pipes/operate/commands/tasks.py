@@ -8,21 +8,20 @@ from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from milk_config import MilkPipesError
-from milk_pipes.operate.check.review import require_sound_units
-from milk_pipes.operate.commands import link
-from milk_pipes.operate.commands.check import proposal_of
+from milk_pipes.operate.commands import link, opening, starting
 from milk_pipes.operate.commands.job import Job
-from milk_pipes.operate.decide import linkages, switches
+from milk_pipes.operate.decide import linkages
 from milk_pipes.operate.decide.compare import compare, to_cold
 from milk_pipes.operate.decide.edits import refuse_edits
+from milk_pipes.operate.decide.leftovers import deaths_to_accept, leftovers
 from milk_pipes.operate.decide.plans import Task
-from milk_pipes.operate.decide.starts import starts
-from milk_pipes.operate.decide.state import Accepts, require
+from milk_pipes.operate.decide.state import require_claim
 from milk_pipes.operate.host import logs
+from milk_pipes.operate.host.marks import marked_pids
 from milk_pipes.operate.host.sessions import our_sessions
 from milk_pipes.operate.host.tmux import server_of
 from milk_pipes.operate.model import changes
-from milk_pipes.operate.model.changes import Change, StreamChange, UnitChange
+from milk_pipes.operate.model.changes import Change, UnitChange
 from milk_pipes.operate.model.goal import Goal
 from milk_pipes.operate.model.live import Live
 from milk_pipes.operate.model.units import Role
@@ -77,9 +76,9 @@ def _deploy_share(job: Job, scope: Scope, *types: type[Change]) -> None:
     everything = compare(goal, live)
     due = scope.share(everything, *types)
     if due and not job.report.dry_run:
-        _require_claim(live, "a plan that deploys begins with ClaimRundir")
+        require_claim(live, "a plan that deploys begins with ClaimRundir")
         _refuse_half_measures(goal, live, due, everything)
-    job.carry_out(live, due, switches.authority_of_deploy(live.applied))
+    job.carry_out(live, due)
 
 
 def _refuse_half_measures(goal: Goal, live: Live, due: list[Change], everything: list[Change]) -> None:
@@ -91,42 +90,8 @@ def _refuse_half_measures(goal: Goal, live: Live, due: list[Change], everything:
         refuse_edits(goal, live, Scope(units).share(everything, changes.DestroyFps, changes.RecordUnit))
 
 
-def _require_claim(live: Live, advice: str) -> None:
-    """A plan that accepts any state may get this far without one that can be trusted."""
-    if not live.claim:
-        raise MilkPipesError(f"{live.name} is cold; {advice}")
-    if live.claim.flaw:
-        require(live, Accepts.CONSISTENT)
-
-
 def run_start(job: Job, scope: Scope) -> None:
-    live = job.look()
-    _require_claim(live, "run `milk-pipes deploy` first")
-    wanted = scope.units or job.goal(live).settings.default_starts
-    names = [name for name in wanted if name not in live.running]
-    if not names:
-        return
-    goal = job.goal(live, ask_again=names)
-    first = _changes_before_start(goal, live, names)
-    require_sound_units(proposal_of(job, goal, live, first), names, job.listener)
-    job.carry_out(live, [*first, *starts(goal, live, names)])
-
-
-def _changes_before_start(goal: Goal, live: Live, names: Collection[str]) -> list[Change]:
-    """A start may write new values and start a conf process. If its units lack more, it is refused."""
-    streams = {stream for name in names if name in live.units for stream in live.units[name].flow.named}
-    everything = compare(goal, live)
-    to_streams = [each for each in everything if isinstance(each, StreamChange) and each.stream in streams]
-    to_units = [each for each in everything if isinstance(each, UnitChange) and each.unit in names]
-    refuse_edits(goal, live, [*to_streams, *to_units])
-    lacking = [change.stream for change in to_streams]
-    lacking += [change.unit for change in to_units if isinstance(change, changes.InitFps)]
-    lacking += [name for name in names if name not in live.units]
-    if lacking:
-        raise MilkPipesError(
-            f"{', '.join(dict.fromkeys(lacking))}: not as configured; run `milk-pipes apply`"
-        )
-    return Scope().share(to_units, changes.SetValue, changes.RecordUnit, changes.StartConf)
+    starting.start(job, scope.units)
 
 
 def wait_run_end(job: Job, scope: Scope) -> None:
@@ -159,20 +124,37 @@ def run_stop(job: Job, scope: Scope) -> None:
     # An `apply` that was cut short must not start these again.
     still_to_start = tuple(name for name in live.applied.to_start if scope.units and name not in scope.units)
     due = [changes.RecordToStart(still_to_start), *scope.share(to_cold(live), changes.StopRun)]
-    job.carry_out(live, due, urgent=True)
+    ended = {
+        each.unit: each for each in (*deaths_to_accept(live, scope.units), *_leftovers(job, live, Role.RUN))
+    }
+    job.carry_out(live, [*due, *scope.share(ended.values(), changes.ClearAway)], urgent=True)
+    if job.early_opening:
+        job.early_opening.mend()  # a unit may have written until it stopped
+
+
+def _leftovers(job: Job, live: Live, role: Role) -> list[changes.ClearAway]:
+    return [] if live.rival else leftovers(live, marked_pids(job.site), role)
 
 
 def deapply_all_linkages(job: Job, scope: Scope) -> None:
     if scope.heads_for_cold:
         live = job.look()
-        job.carry_out(live, linkages.drop_links(live), urgent=True)
+        try:
+            if not live.rival:
+                opening.make_safe(job.site, job.report)  # while the links still lead to the mirror
+        finally:
+            job.carry_out(live, linkages.drop_links(live), urgent=True)
     else:
         link.unlink(job, link.ALL)
 
 
 def conf_stop(job: Job, scope: Scope) -> None:
     live = job.look()
-    job.carry_out(live, scope.share(to_cold(live), changes.StopConf), urgent=True)
+    job.carry_out(
+        live,
+        scope.share([*to_cold(live), *_leftovers(job, live, Role.CONF)], changes.StopConf, changes.ClearAway),
+        urgent=True,
+    )
 
 
 def kill_tmux(job: Job, scope: Scope) -> None:

@@ -19,7 +19,7 @@ def teardown(job: Job, streams: bool, pipeline: object) -> None:
 def nuke(job: Job, pipeline: object) -> None:
     run_plan(job, "teardown", (), pipeline)
     live = job.look()
-    if live.claim:
+    if live.claim or live.unclaimed:
         raise MilkPipesError(f"the teardown plan left {live.name} deployed, so its rootdir is kept")
     job.carry_out(live, session_closings(job, live), urgent=True)
     _delete_streams(job)

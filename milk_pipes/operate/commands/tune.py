@@ -1,23 +1,29 @@
 """set: writing live values by hand."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from milk_config import ConfigError, MilkPipesError, Problem
+from milk_pipes.operate import commands
 from milk_pipes.operate.commands.job import Job
 from milk_pipes.operate.decide import gate, switches
 from milk_pipes.operate.decide.assignments import assignment, changes_by_hand
 from milk_pipes.operate.decide.gate import Admitted
 from milk_pipes.operate.decide.switches import Authority
-from milk_pipes.operate.model.applied import Applied
+from milk_pipes.operate.model.applied import Claim
 from milk_pipes.operate.model.changes import SetValue
 from milk_pipes.operate.model.units import ParamRef
 
 
 def set_values(job: Job, given: Mapping[str, Any]) -> None:
-    """Every name and value is checked before any is written."""
+    """Every name and value is checked before any is written. It does not take the pipeline's lock."""
     claim, units = job.look_at_few({ParamRef.parse(dotted).unit for dotted in given})
-    applied = job.require_deployed(claim).applied
+    claim = job.require_deployed(claim)
+    for name, unit in units.items():
+        if not unit.spec:  # its limits and its switches hold all the same
+            units[name] = replace(unit, spec=commands.unrecorded.stand_in_spec(job, name, unit))
     values = {}
     problems = []
     for dotted, typed in given.items():
@@ -30,17 +36,37 @@ def set_values(job: Job, given: Mapping[str, Any]) -> None:
         raise ConfigError(problems)
     # No snapshot comes first: these values are what the operator wants in place of the old.
     admitted = gate.admit(changes_by_hand(units, values), units, Authority.OPERATOR)
-    job.carry(admitted, urgent=True)
-    warn_if_without_effect(job, admitted, applied)
+    not_off = [
+        ref for ref, value in values.items() if not switches.turns_off(units[ref.unit].spec, ref.key, value)
+    ]
+    closing = [
+        ref
+        for ref in not_off
+        if not switches.may_write(units[ref.unit].spec, ref.key, values[ref], Authority.NONE)
+    ]
+    _require_finished(claim, not_off)
+    with ExitStack() as stack:
+        if closing:
+            stack.enter_context(commands.guarding.safe_to_close(job, claim, closing, values))
+        job.carry(admitted, urgent=True)
+    warn_if_without_effect(job, admitted)
+    if not_off and claim.applied.needs_guard and not job.site.guard_pid():
+        commands.guarding.bring_guard_back(job, claim)
 
 
-def warn_if_without_effect(job: Job, admitted: Admitted, applied: Applied) -> None:
+def _require_finished(claim: Claim, refs: list[ParamRef]) -> None:
+    """The deploy that finishes an FPS would overwrite what was set in it."""
+    for ref in refs:
+        if ref.unit in claim.applied.units and ref.unit not in claim.applied.initialised:
+            raise MilkPipesError(f"the FPS of {ref.unit} is unfinished; `milk-pipes deploy` finishes it")
+
+
+def warn_if_without_effect(job: Job, admitted: Admitted) -> None:
     for change in admitted.changes:
         if not isinstance(change, SetValue) or change.old == change.new:
             continue
+        unit = admitted.units[change.unit]
         if change.awaits_start:
             job.listener.warning(f"{change.ref} takes effect only at the next start of {change.unit}")
-        elif switches.is_undone_by_start(change, admitted.units[change.unit], applied):
-            job.listener.warning(
-                f"{change.unit} is stopped, and starting it puts {change.key} back as configured"
-            )
+        elif switches.turns_on(unit.spec, change.key, change.new) and not unit.is_running:
+            job.listener.warning(f"{change.unit} is stopped, and starting it turns {change.key} off again")

@@ -7,10 +7,16 @@ from pathlib import Path
 
 from milk_config import ConfigError, MilkPipesError, confresolve
 from milk_config.layout import StrPath, is_rootdir, read_provenance
+from milk_pipes.operate.check.review import require_sound_linkage
+from milk_pipes.operate.commands.check import proposal_of
 from milk_pipes.operate.commands.job import Job
 from milk_pipes.operate.commands.link import link, require_linkage
 from milk_pipes.operate.commands.plans import run_plan
+from milk_pipes.operate.commands.tasks import goal_for_deploy
+from milk_pipes.operate.decide.compare import compare
+from milk_pipes.operate.decide.linkages import modes_with
 from milk_pipes.operate.decide.plans import find_plan
+from milk_pipes.operate.decide.state import flaws
 from milk_pipes.provision.confdir import as_confdir
 from milk_pipes.provision.drift import drift
 from milk_pipes.provision.rootdir import init
@@ -22,10 +28,22 @@ def up(job: Job, mode: str | None, pipeline: object) -> None:
     if mode is not None:
         require_linkage(job.config, mode)
     find_plan(job.config, "runstart")  # if that is not allowed, nothing is deployed
+    if job.config.systemlinkage and "deploy" not in job.config.plans:  # its own could make any stream
+        _check_linkage(job, mode)
     run_plan(job, "deploy", (), pipeline)
     if mode is not None:
         link(job, mode)
     run_plan(job, "runstart", (), pipeline)
+
+
+def _check_linkage(job: Job, mode: str | None) -> None:
+    live = job.look()
+    if live.rival or flaws(live):
+        return  # which deploy refuses, or mends
+    goal = goal_for_deploy(job, live)
+    if mode is not None:
+        goal = job.goal(live, modes_with(mode, goal))
+    require_sound_linkage(proposal_of(job, goal, live, compare(goal, live)), job.listener)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from contextlib import suppress
 from milk_config import Config, MilkPipesError, confresolve
 from milk_pipes.operate import observe
 from milk_pipes.operate.decide import tuning
+from milk_pipes.operate.decide.state import flaws
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.applied import Claim
 from milk_pipes.operate.model.goal import Goal
@@ -75,6 +76,8 @@ class View:
 
     def require_deployed(self, claim: Claim | None) -> Claim:
         if not claim:
+            if found := flaws(self.look()):
+                raise MilkPipesError(f"{self.site.name} is inconsistent: {found[0]}")
             advice = "run `milk-pipes deploy` first"
             raise MilkPipesError(f"{self.site.name} is cold, so it has no live values; {advice}")
         return claim

@@ -8,7 +8,7 @@ from milk_config import MilkPipesError
 from milk_config.overrides import read_value, split_assignment
 from milk_config.procinfo import TRIGGER_NAME
 from milk_pipes.engine.params import ONOFF_WORDS, Param, Value, fitted, is_output, is_text, same
-from milk_pipes.operate.decide import gate
+from milk_pipes.operate.decide import gate, switches
 from milk_pipes.operate.decide.parameters import Units, find_parameter, fps_of
 from milk_pipes.operate.model.changes import SetValue
 from milk_pipes.operate.model.units import ParamRef
@@ -55,7 +55,9 @@ def changes_by_hand(units: Units, values: Mapping[ParamRef, Value]) -> list[SetV
         unit = units[ref.unit]
         fps = fps_of(units, ref.unit)
         old = fps.values[ref.key]
-        if same(fps.params[ref.key], old, new):
+        if switches.turns_off(unit.spec, ref.key, new):  # which is not recorded, and so waits for no lock
+            changes.append(SetValue(ref.unit, ref.key, old, new))
+        elif same(fps.params[ref.key], old, new):
             changes.append(SetValue(ref.unit, ref.key, new, new, by_hand=True))
         else:
             waits = unit.is_running and unit.spec is not None and not unit.spec.is_live(ref.key)

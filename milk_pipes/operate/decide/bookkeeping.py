@@ -22,6 +22,7 @@ from milk_pipes.operate.model.changes import (
     SetValue,
     StartRun,
     TakeSnapshot,
+    WidenLimits,
 )
 from milk_pipes.operate.model.goal import Goal
 from milk_pipes.operate.model.units import ParamRef
@@ -61,6 +62,9 @@ def after(applied: Applied, change: Change) -> Applied:
                 initialised=applied.initialised | {change.unit},
                 carried_over=_values_of_other_units(applied.carried_over, change.unit),
             )
+        case WidenLimits():
+            widened = applied.units[change.unit]._replace(limits=change.limits)
+            return applied._replace(units={**applied.units, change.unit: widened})
         case RecordUnit():
             return applied._replace(units={**applied.units, change.unit: change.spec})
         case ForgetUnit():

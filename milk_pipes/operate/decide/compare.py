@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from milk_pipes.engine.params import FpsState, Value, same
+from milk_pipes.engine.params import FpsState, Value, off_value, same
 from milk_pipes.operate.decide import switches, tuning
 from milk_pipes.operate.decide.preserve import tuning_to_keep
+from milk_pipes.operate.decide.starts import obeying_after
 from milk_pipes.operate.model.changes import (
     Change,
     ClaimName,
@@ -48,13 +49,13 @@ def compare(goal: Goal, live: Live) -> list[Change]:
             changes += _removed_unit(name, unit, goal, live)
         if unit.is_running and (why := _why_stop(name, unit, unit.spec, goal, live, disturbed)):
             stops.append(StopRun(name, why))
-    return in_order([*changes, *_last_started_first(stops, live)])
+    return in_order([*changes, *last_started_first(stops, live)])
 
 
 def to_cold(live: Live) -> list[Change]:
     """Needs no configuration, and trusts no record."""
     changes = link_changes({}, live.streams)
-    changes += _last_started_first([StopRun(name) for name in live.running], live)
+    changes += last_started_first([StopRun(name) for name in live.running], live)
     for name, unit in live.units.items():
         changes += _dismantled(name, unit, live)
     if live.claim:
@@ -62,8 +63,10 @@ def to_cold(live: Live) -> list[Change]:
     return in_order(changes)
 
 
-def _last_started_first(stops: Iterable[StopRun], live: Live) -> list[StopRun]:
-    place = {name: number for number, name in enumerate(live.applied.start_order)}
+def last_started_first(stops: Iterable[StopRun], live: Live) -> list[StopRun]:
+    """A unit stops before those that it starts `after`, even if one of them was restarted since."""
+    started = dict.fromkeys([*live.applied.start_order, *live.units])
+    place = {name: number for number, name in enumerate(obeying_after(started, live.applied.units))}
     return sorted(stops, key=lambda stop: place.get(stop.unit, len(place)), reverse=True)
 
 
@@ -95,7 +98,7 @@ def link_changes(wanted: Mapping[str, str], streams: Streams) -> list[Change]:
 
 def _stream_changes(goal: Goal, live: Live) -> list[Change]:
     return [
-        FillStream(name, stream, blank=has_new_content(name, stream.digest, live))
+        FillStream(name, stream)
         for name, stream in goal.streams.items()
         if not live.is_loaded(name, stream.digest)
     ]
@@ -199,6 +202,9 @@ def _edited_values(old: UnitSpec, new: UnitSpec, fps: FpsState) -> dict[str, Val
         is_unchanged = is_in_both and same(fps.params[key], old.values[key], value)
         if not is_unchanged or old.given_by_mode.get(key) != new.given_by_mode.get(key):
             edited[key] = value
+    for key in switches.switches_on(new, fps.values):
+        if key not in old.switches:  # it was not turned on as a switch
+            edited[key] = off_value(fps.values[key])
     return edited
 
 
@@ -208,6 +214,8 @@ def program_change(old: UnitSpec, new: UnitSpec) -> str:
         return f"its {new.program.declared_by} changed"
     if new.program.code != old.program.code:
         return "its script changed"
+    if new.program.cpus != old.program.cpus:
+        return "its taskset changed"
     if new.program != old.program:
         return "its environment changed"
     if new.signature != old.signature:

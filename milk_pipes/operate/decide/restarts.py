@@ -6,10 +6,8 @@ from milk_pipes.operate.decide.starts import starts, writers_by_stream
 from milk_pipes.operate.model.changes import (
     Change,
     FillStream,
-    InitFps,
     Link,
     RecordUnit,
-    SetValue,
     StartRun,
     StopRun,
 )
@@ -25,17 +23,19 @@ def restarts(
 ) -> list[Change]:
     """Stop the stranded units, and start all that should then run. `revive` includes the edited dead."""
     stopping = {change.unit for change in changes if isinstance(change, StopRun)}
-    stops = [
-        StopRun(name, f"it still maps the old {', '.join(streams)}")
-        for name, streams in stranded.items()
-        if name not in stopping
-    ]
+    stops = [stop for stop in stops_of(stranded) if stop.unit not in stopping]
     stopping.update(stranded)
     due = {*stopping, *live.applied.to_start, *_new_to_a_running_pipeline(goal, live)}
     if revive:
         due.update(_dead_and_edited(goal, live, changes))
     in_configured_order = [name for name in (*goal.settings.default_starts, *goal.units) if name in due]
-    return [*stops, *_without_needless_resets(starts(goal, live, in_configured_order, stopping), changes)]
+    return [*stops, *starts(goal, live, in_configured_order, stopping)]
+
+
+def stops_of(stranded: Stranded) -> list[StopRun]:
+    return [
+        StopRun(name, f"it still maps the old {', '.join(streams)}") for name, streams in stranded.items()
+    ]
 
 
 def _new_to_a_running_pipeline(goal: Goal, live: Live) -> list[str]:
@@ -56,17 +56,6 @@ def _dead_and_edited(goal: Goal, live: Live, changes: Sequence[Change]) -> list[
         if is_dead and (name in edited_units or edited_streams & unit.flow.named):
             found.append(name)
     return found
-
-
-def _without_needless_resets(due: list[Change], changes: Sequence[Change]) -> list[Change]:
-    """A switch needs no reset if the edit writes it anyway, or its FPS is made anew."""
-    written = {change.ref for change in changes if isinstance(change, SetValue)}
-    made_anew = {change.unit for change in changes if isinstance(change, InitFps)}
-
-    def is_needless(change: Change) -> bool:
-        return isinstance(change, SetValue) and (change.ref in written or change.unit in made_anew)
-
-    return [change for change in due if not is_needless(change)]
 
 
 def possibly_stranded(goal: Goal, live: Live, changes: Sequence[Change]) -> dict[str, str]:

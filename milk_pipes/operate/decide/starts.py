@@ -2,25 +2,34 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from milk_pipes.operate.decide import switches
 from milk_pipes.operate.model.changes import Change, StartRun
 from milk_pipes.operate.model.flow import Flow, flow_of
 from milk_pipes.operate.model.goal import Goal
 from milk_pipes.operate.model.live import Live
+from milk_pipes.operate.model.units import UnitSpec
 
 
 def starts(goal: Goal, live: Live, names: Iterable[str], stopping: Collection[str] = ()) -> list[Change]:
-    """Start those of `names` that are not running or are `stopping`, with their switches reset."""
+    """Start those of `names` that are not running or are `stopping`."""
     staying = set(live.running) - set(stopping)
     due = [name for name in dict.fromkeys(names) if name not in staying]
     if not goal.starts_in_turn:
         due = writers_first({name: flow_of(goal.units[name]) for name in due}, goal.settings.links)
-    changes: list[Change] = []
-    for name in due:
-        if name in live.units:
-            changes += switches.resets_before_start(name, live.units[name], goal.units[name], live.applied)
-        changes.append(StartRun(name, goal.starts_in_turn, goal.linkages))
-    return changes
+    return [StartRun(name, goal.starts_in_turn, goal.linkages) for name in obeying_after(due, goal.units)]
+
+
+def obeying_after(names: Collection[str], specs: Mapping[str, UnitSpec]) -> list[str]:
+    """The same order, but that each unit is put off until those that it starts `after` have come."""
+    waiting = dict.fromkeys(names)
+
+    def is_free(name: str) -> bool:
+        return name not in specs or waiting.keys().isdisjoint(specs[name].after)
+
+    order = []
+    while waiting:
+        order.append(next(filter(is_free, waiting), next(iter(waiting))))
+        del waiting[order[-1]]
+    return order
 
 
 def writers_by_stream(flows: Mapping[str, Flow], links: Mapping[str, str]) -> dict[str, list[str]]:

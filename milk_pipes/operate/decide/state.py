@@ -81,6 +81,11 @@ def flaws(live: Live) -> list[Flaw]:
 def _leftovers(live: Live) -> list[Flaw]:
     if units := [name for name, unit in live.units.items() if unit.fps_exists]:
         return [Flaw(f"there is no claim for the FPS of {', '.join(units)}", Remedy.TEARDOWN)]
+    if live.unclaimed:
+        lost = "its shared memory was emptied"
+        return [
+            Flaw(f"{lost}, and processes of {', '.join(live.unclaimed)} are still alive", Remedy.TEARDOWN)
+        ]
     if links := live.streams.our_links:
         return [Flaw(f"there is no claim for the link {', '.join(links)}", Remedy.TEARDOWN)]
     return []
@@ -131,3 +136,11 @@ def require(live: Live, accepts: Accepts, mends: Collection[Remedy] = ()) -> Non
         )
     if accepts is Accepts.CONSISTENT and not live.claim:
         raise MilkPipesError(f"{live.name} is cold; run `milk-pipes deploy` first")
+
+
+def require_claim(live: Live, advice: str) -> None:
+    """A plan that accepts any state may get far without one that can be trusted."""
+    if not live.claim and not flaws(live):
+        raise MilkPipesError(f"{live.name} is cold; {advice}")
+    if not live.claim or live.claim.flaw:
+        require(live, Accepts.CONSISTENT)

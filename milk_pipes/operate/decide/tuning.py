@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from milk_pipes.engine.params import FLOATS, FpsState, Value, is_output, same
+from milk_pipes.operate.decide import switches
 from milk_pipes.operate.model.applied import Applied
 from milk_pipes.operate.model.live import Live
 from milk_pipes.operate.model.units import ParamRef, UnitSpec
@@ -32,6 +33,8 @@ def tuning_of(name: str, fps: FpsState, spec: UnitSpec, applied: Applied) -> dic
     configured = {**spec.defaults, **spec.values}
     for key, value in fps.values.items():
         if key not in configured or is_output(key) or same(fps.params[key], configured[key], value):
+            continue
+        if switches.turns_off(spec, key, value):  # however it is configured, that is how deploy leaves it
             continue
         # A unit may change its own integers and texts, so those count only if someone is known to care.
         ref = ParamRef(name, key)

@@ -63,6 +63,32 @@ def last_run(path: Path) -> LastRun:
     return LastRun(output, has_ended=bool(end_mark))
 
 
+class OutputSince:
+    """What a worker that is about to be launched goes on to print."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._read_to = path.stat().st_size if path.exists() else 0
+        self._recent = b""
+
+    def has(self, text: str) -> bool:
+        """Whether `text` is in what has come since the last call, or just before that."""
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            if file.seek(0, os.SEEK_END) < self._read_to:  # the file has become the older one
+                self._recent += _older(self._path).read_bytes()[self._read_to :]
+                self._read_to = 0
+            file.seek(self._read_to)
+            self._recent += file.read()
+            self._read_to = file.tell()
+        lines = plain_lines(self._recent.decode(errors="replace"))
+        self._recent = self._recent[-_TAIL_BYTES:]
+        return any(text.strip() in line for line in lines if not line.startswith((STARTED, ENDED)))
+
+
+def tail_of(path: Path) -> str:
+    return _tail(path, _TAIL_BYTES).decode(errors="replace")
+
+
 def _tail(path: Path, size: int) -> bytes:
     try:
         with path.open("rb", buffering=0) as file:

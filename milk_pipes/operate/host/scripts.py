@@ -28,7 +28,8 @@ set -C; exec 3>{record}; set +C
 command -p stty -ixon susp undef
 printf '\\r%s\\n' {started}
 exec 2>/dev/null
-( exec 2>&1; read -r stat </proc/self/stat && echo "{boot} $stat" >&3 && enter && {secrets}exec {argv} 3>&- )
+( exec 2>&1; read -r stat </proc/self/stat && echo "{boot} $stat" >&3 && enter && export {private} &&
+  {{ echo "{boot} $stat" 2>/dev/null >{spare}; exec {argv} 3>&-; }} )
 status=$?
 echo $status >&3; exec 3>&- 2>&1
 kill -TERM 0
@@ -51,19 +52,20 @@ class Launch(NamedTuple):
     session: str
     argv: Sequence[str]
     env: Mapping[str, str]
-    secrets: Mapping[str, str]  # values, which only the worker gets
+    private: Mapping[str, str]  # the variables that only the worker gets: its mark, and secrets
 
 
-def window_script(launch: Launch, work: Path, acknowledge: str, record: Path | None) -> str:
-    """Write a line to `acknowledge`, run the worker if there is a `record` for it, then be a shell."""
+def window_script(launch: Launch, work: Path, acknowledge: str, records: tuple[Path, Path] | None) -> str:
+    """Write a line to `acknowledge`, run the worker if it has a record and a spare, then be a shell."""
     text = _PRELUDE.format(acknowledge=acknowledge, exports=_exports(launch.env), work=shlex.quote(str(work)))
-    if record:
-        secrets = _exports(launch.secrets)
+    if records:
+        record, spare = records
         text += _WORKER.format(
             record=shlex.quote(str(record)),
             started=shlex.quote(f"{logs.STARTED} {time.strftime('%F %T %Z')}"),
             boot=boot_id(),
-            secrets=f"export {secrets} && " if secrets else "",
+            spare=shlex.quote(str(spare)),
+            private=_exports(launch.private),
             argv=shlex.join(launch.argv),
             ended=logs.ENDED,
         )

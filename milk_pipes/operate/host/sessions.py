@@ -13,11 +13,11 @@ _LOGGER_SECONDS = 0.5
 
 
 def our_sessions(site: Site, tmux: Tmux) -> list[str]:
-    return list(dict.fromkeys(pane.session for pane in tmux.panes() if pane.mark == site.tmux_mark))
+    return list(dict.fromkeys(pane.session for pane in tmux.panes() if pane.mark == site.mark))
 
 
 def foreign_sessions(site: Site, tmux: Tmux) -> set[str]:
-    return {pane.session for pane in tmux.panes() if pane.mark != site.tmux_mark}
+    return {pane.session for pane in tmux.panes() if pane.mark != site.mark}
 
 
 def foreign_session(session: str) -> str:
@@ -27,7 +27,7 @@ def foreign_session(session: str) -> str:
 def close_sessions(site: Site, tmux: Tmux, names: Collection[str]) -> set[str]:
     """Close those that are ours, and end all that ran in them. Returns the ones that left a process."""
     every_pane = tmux.panes()
-    panes = [pane for pane in every_pane if pane.session in names and pane.mark == site.tmux_mark]
+    panes = [pane for pane in every_pane if pane.session in names and pane.mark == site.mark]
     if not panes:
         return set()
     table = families.ProcessTable()
@@ -39,7 +39,7 @@ def close_sessions(site: Site, tmux: Tmux, names: Collection[str]) -> set[str]:
     tmux.kill_sessions(list({pane.session for pane in panes}))
     if not families.wait_until_gone(sessions, _HANG_UP_SECONDS):
         families.end(sessions, (signal.SIGTERM, signal.SIGKILL), _HANG_UP_SECONDS)
-    if all(pane.session in names for pane in every_pane if pane.mark == site.tmux_mark):
+    if all(pane.session in names for pane in every_pane if pane.mark == site.mark):
         families.wait_until_gone(loggers, _LOGGER_SECONDS)  # they write in a rootdir that may be next to go
     return {session for member, session in sessions.items() if families.is_alive(member)}
 

@@ -17,6 +17,7 @@ from milk_pipes.operate.host.sessions import foreign_session
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.host.tmux import MARK_OPTION, Command, Pane, Tmux
 from milk_pipes.operate.model.units import Role
+from milk_pipes.operate.records.whereabouts import spare_folder
 from milk_pipes.operate.records.workers import record_path, remove_record
 from milk_pipes.system import families
 from milk_pipes.system.waiting import patience
@@ -83,7 +84,7 @@ class _Batch:
 
     def commands(self, launch: Launch) -> list[Command]:
         panes = [pane for pane in self.panes if pane.session == launch.session]
-        if panes and panes[0].mark != self.site.tmux_mark:
+        if panes and panes[0].mark != self.site.mark:
             raise MilkPipesError(foreign_session(launch.session))
         commands: list[Command] = []
         for window in _WINDOWS:
@@ -103,7 +104,7 @@ class _Batch:
         return [
             ["new-session", *options, *self._window_argv(launch, window)],
             ["set-option", "-t", target, "destroy-unattached", "off"],
-            ["set-option", "-t", target, MARK_OPTION, self.site.tmux_mark],
+            ["set-option", "-t", target, MARK_OPTION, self.site.mark],
         ]
 
     def _new_window(self, launch: Launch, window: str) -> Command:
@@ -125,8 +126,10 @@ class _Batch:
         return [*commands, ["pipe-pane", "-t", target, logger]]
 
     def _window_argv(self, launch: Launch, window: str) -> list[str]:
-        record = record_path(self.site.rundir, launch.unit, self.role) if window == self.role else None
-        script = window_script(launch, self.site.rootdir / "work", self.scripts.acknowledge, record)
+        record = record_path(self.site.rundir, launch.unit, self.role)
+        spare = record_path(spare_folder(self.site.rootdir), launch.unit, self.role)
+        records = (record, spare) if window == self.role else None
+        script = window_script(launch, self.site.rootdir / "work", self.scripts.acknowledge, records)
         return ["/usr/bin/env", "-i", "/bin/sh", self.scripts.add(script)]
 
     def _is_idle(self, pane: Pane) -> bool:

@@ -6,8 +6,17 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from milk_config.terms import Guard, Limits
 from milk_pipes.engine.params import Value
+from milk_pipes.engine.safe_frame import SafeFrame
 from milk_pipes.operate.model.units import ParamRef, UnitSpec
+
+
+class StreamRule(NamedTuple):
+    """What keeps one stream safe, whoever makes it."""
+
+    safe: SafeFrame | None = None
+    limits: Limits | None = None
 
 
 class Settings(NamedTuple):
@@ -17,6 +26,8 @@ class Settings(NamedTuple):
     links: Mapping[str, str] = {}  # what those ask for, from local name to remote
     default_starts: tuple[str, ...] = ()  # the units that start when none is named
     kill_tmux: bool = False
+    rules: Mapping[str, StreamRule] = {}  # by the stream's local name
+    guard: Guard = Guard()
 
 
 class Applied(NamedTuple):
@@ -35,6 +46,14 @@ class Applied(NamedTuple):
     to_start: tuple[str, ...] = ()  # the units that `apply` has yet to start
     in_snapshot: Mapping[ParamRef, Value] = {}  # the tuned values that the command has saved
     carried_over: Mapping[ParamRef, Value] = {}  # those of a destroyed FPS, for the one that replaces it
+
+    @property
+    def needs_guard(self) -> bool:
+        if not self.settings.guard.enabled:
+            return False
+        if any(rule.limits for rule in self.settings.rules.values()):
+            return True
+        return any(spec.closes_a_loop or spec.limits_in_force or spec.respawn for spec in self.units.values())
 
 
 class ClaimFlaw(StrEnum):

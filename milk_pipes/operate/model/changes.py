@@ -3,17 +3,19 @@
 Each class says how it reads as an `Action`. One with no action only updates our own records.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from milk_config.errors import counted
+from milk_config.terms import Limits
 from milk_config.tree import toml_text
 from milk_pipes.engine import header
 from milk_pipes.engine.ledger import Ledger
 from milk_pipes.engine.params import Value
 from milk_pipes.operate.model.applied import Settings
 from milk_pipes.operate.model.goal import Goal, StreamGoal
-from milk_pipes.operate.model.units import ParamRef, UnitSpec
+from milk_pipes.operate.model.units import ParamRef, Role, UnitSpec
 from milk_pipes.system.listener import Action
 
 
@@ -113,6 +115,18 @@ class StopConf(UnitChange):
 
 
 @dataclass(frozen=True)
+class ClearAway(UnitChange):
+    """For a worker that has ended: end what it left running, and forget that it died."""
+
+    unit: str
+    role: Role
+    why: str
+
+    def action(self) -> Action:
+        return Action("stop", self.unit, self.why)
+
+
+@dataclass(frozen=True)
 class CloseSession(UnitChange):
     unit: str
     session: str
@@ -177,11 +191,10 @@ class StreamChange(Change):
 
 @dataclass(frozen=True)
 class FillStream(StreamChange):
-    """Make a stream if none fits, and load its source into it if it has one."""
+    """Make a stream if none fits. Fill it from its source, or else with its safe frame or zeros."""
 
     stream: str
     goal: StreamGoal
-    blank: bool = False  # with no source, a stream that fits keeps its content unless this is set
 
     def action(self) -> Action:
         source = self.goal.spec.source
@@ -234,6 +247,14 @@ class RecordSettings(Change):
 
 
 @dataclass(frozen=True)
+class WidenLimits(UnitChange):
+    """Admit the old values and the new while an edit's are written, so that the guard does not trip."""
+
+    unit: str
+    limits: Mapping[str, Limits]
+
+
+@dataclass(frozen=True)
 class RecordUnit(UnitChange):
     unit: str
     spec: UnitSpec
@@ -265,12 +286,14 @@ ORDER: tuple[type[Change], ...] = (
     ExtendClaim,
     StopRun,
     StopConf,
+    ClearAway,
     CloseSession,
     DestroyFps,
     ForgetUnit,
     RecordSettings,
     Unlink,
     InitFps,
+    WidenLimits,
     SetValue,
     RecordUnit,
     FillStream,
@@ -281,6 +304,22 @@ ORDER: tuple[type[Change], ...] = (
     ReleaseClaim,
     RecordEnd,
 )
+
+
+class Disturbance(NamedTuple):
+    """What one pipeline is about to do, that no closed loop may be exposed to."""
+
+    units: Sequence[str] = ()
+    streams: Sequence[str] = ()
+    verb: str = "stops"
+
+    @classmethod
+    def of(cls, batch: Sequence[Change]) -> "Disturbance | None":
+        units = [change.unit for change in batch if isinstance(change, StopRun | StartRun)]
+        streams = [change.stream for change in batch if isinstance(change, FillStream | DeleteStream)]
+        if units:
+            return cls(units, verb="starts" if isinstance(batch[0], StartRun) else "stops")
+        return cls(streams=streams, verb="changes") if streams else None
 
 
 def in_order(changes: Iterable[Change]) -> list[Change]:

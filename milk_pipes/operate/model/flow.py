@@ -1,4 +1,4 @@
-"""Data flow: which streams a unit reads, writes and waits on, as its parameters tell."""
+"""Data flow: which streams a unit reads, writes and waits on, as it declares or its parameters suggest."""
 
 import re
 from collections.abc import Mapping
@@ -38,6 +38,10 @@ def flow_of(spec: UnitSpec, live_values: Mapping[str, Value] | None = None) -> F
             writes.append(value)
         else:
             reads.append(value)
+    declared = {*(spec.reads or ()), *(spec.writes or ())}
+    reads = [each for each in reads if each not in declared] if spec.reads is None else list(spec.reads)
+    writes = [each for each in writes if each not in declared] if spec.writes is None else list(spec.writes)
+    named |= declared
     trigger = _trigger(values)
     if trigger:
         reads.append(trigger)

@@ -8,8 +8,9 @@ from milk_config import Config
 from milk_config.model import StreamSpec
 from milk_config.procinfo import TRIGGER_NAME
 from milk_pipes.engine.header import Layout
+from milk_pipes.engine.safe_frame import SafeFrame
 from milk_pipes.operate.model.applied import Settings
-from milk_pipes.operate.model.units import UnitSpec
+from milk_pipes.operate.model.units import Program, ProgramKind, Signature, UnitSpec
 
 
 class StreamGoal(NamedTuple):
@@ -19,6 +20,7 @@ class StreamGoal(NamedTuple):
     digest: str  # of the content that it is to have
     layout: Layout | None = None  # a source file is opened for this only if it has to be loaded
     unreadable: str = ""  # why that file cannot be loaded, if so
+    safe: SafeFrame | None = None  # what one with no source is filled with, in place of zeros
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,30 @@ class Goal:
     starts_in_turn: bool = False  # `runstart` is configured, so units start one after another
     linkages: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # in force or not
     unanswered: Mapping[str, str] = field(default_factory=dict)  # why a unit's program did not tell its FPS
+    unreadable_safe: Mapping[str, str] = field(
+        default_factory=dict
+    )  # why a stream's safe frame cannot be had
+
+
+def configured_spec(
+    config: Config, name: str, kind: ProgramKind, program: Program, signature: Signature | None
+) -> UnitSpec:
+    """The unit `name`, but for its values."""
+    unit = config.compute_units[name]
+    return UnitSpec(
+        config.fps_name(name),
+        kind,
+        program,
+        signature,
+        switches=unit.switches,
+        limits=dict(unit.limits),
+        reads=unit.reads,
+        writes=unit.writes,
+        after=unit.after,
+        ready=unit.ready,
+        stop_timeout=unit.stop_timeout,
+        respawn=unit.respawn,
+    )
 
 
 def with_configured_values(spec: UnitSpec, config: Config, name: str, modes: Sequence[str]) -> UnitSpec:

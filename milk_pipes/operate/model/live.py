@@ -143,6 +143,7 @@ class Live:
     units: Mapping[str, LiveUnit] = field(default_factory=dict)
     streams: Streams = field(default_factory=Streams)
     rootdir_exists: bool = True
+    unclaimed: tuple[str, ...] = ()  # with no claim: the units that have left any process, a daemon too
 
     @property
     def running(self) -> list[str]:

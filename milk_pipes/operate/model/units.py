@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from milk_config import ComputeUnit
+from milk_config.terms import Limits, Ready
 from milk_pipes.engine.params import Param, Value
+
+if TYPE_CHECKING:
+    from milk_config import ComputeUnit
 
 
 class ProgramKind(StrEnum):
@@ -46,14 +49,15 @@ class Program(NamedTuple):
     env: tuple[tuple[str, str], ...] = ()  # names and values, sorted
     secrets: tuple[tuple[str, str], ...] = ()  # names and IDs, sorted
     code: str = ""  # a digest of the scripts that it runs
+    cpus: str = ""  # a `command` unit's taskset
 
     @classmethod
-    def of(cls, unit: ComputeUnit) -> "Program":
+    def of(cls, unit: "ComputeUnit") -> "Program":
         """As far as its configuration tells, which is all but `code`."""
         env = tuple(sorted(unit.env.items()))
         secrets = tuple(sorted(unit.secrets.items()))
         if unit.command:
-            return cls("command", unit.command, env, secrets)
+            return cls("command", unit.command, env, secrets, cpus=unit.taskset)
         return cls("exec", (str(unit.exec),), env, secrets)
 
 
@@ -62,6 +66,7 @@ class Signature(NamedTuple):
 
     params: Mapping[str, Param]
     defaults: Mapping[str, Value]
+    limits: Mapping[str, Limits] = {}  # those that the program itself declares
 
 
 class UnitSpec(NamedTuple):
@@ -75,6 +80,13 @@ class UnitSpec(NamedTuple):
     switches: tuple[str, ...] = ()
     trigger_key: str = ""  # the parameter whose value an unconfigured triggersname follows
     given_by_mode: Mapping[str, str] = {}  # for each value that a linkage gives, which linkage
+    limits: Mapping[str, Limits] = {}  # as configured
+    reads: tuple[str, ...] | None = None  # None leaves them to a guess
+    writes: tuple[str, ...] | None = None
+    after: tuple[str, ...] = ()
+    ready: Ready | None = None
+    stop_timeout: float | None = None
+    respawn: bool = False
 
     @property
     def params(self) -> Mapping[str, Param]:
@@ -83,6 +95,19 @@ class UnitSpec(NamedTuple):
     @property
     def defaults(self) -> Mapping[str, Value]:
         return self.signature.defaults if self.signature else {}
+
+    @property
+    def closes_a_loop(self) -> bool:
+        """Every unit lists a switch by default, but few have such a parameter."""
+        return any(key in self.params for key in self.switches)
+
+    @property
+    def limits_in_force(self) -> dict[str, Limits]:
+        """What both the program's own limits and the configured ones admit."""
+        limits = dict(self.signature.limits) if self.signature else {}
+        for key, configured in self.limits.items():
+            limits[key] = configured.shared_with(limits.get(key, configured))
+        return limits
 
     def configured(self, key: str) -> Value | None:
         """The configured value, or else the default. None if there is no such parameter."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from milk_config.lazy import lazy_submodules
 
 if TYPE_CHECKING:
-    from milk_pipes.operate.observe import goal, rates
+    from milk_pipes.operate.observe import goal, live, rates
 
-__all__ = ["goal", "rates"]
+__all__ = ["goal", "live", "rates"]
 __getattr__ = lazy_submodules(__name__, __all__)

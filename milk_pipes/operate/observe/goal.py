@@ -6,10 +6,11 @@ from pathlib import Path
 
 from milk_config import Config, MilkPipesError
 from milk_config.model import StreamSpec
+from milk_pipes.engine.safe_frame import SafeFrame
 from milk_pipes.operate.host.site import Site
-from milk_pipes.operate.host.sources import open_source
-from milk_pipes.operate.model.applied import Applied, Settings
-from milk_pipes.operate.model.goal import Goal, StreamGoal, with_configured_values
+from milk_pipes.operate.host.sources import open_source, read_source
+from milk_pipes.operate.model.applied import Applied, Settings, StreamRule
+from milk_pipes.operate.model.goal import Goal, StreamGoal, configured_spec, with_configured_values
 from milk_pipes.operate.model.live import Live
 from milk_pipes.operate.model.units import Program, UnitSpec
 from milk_pipes.operate.programs.executables import scripts_of
@@ -31,6 +32,10 @@ class GoalReader:
         self._hasher = hasher_of(folder)
         self._answers: dict[Program, Answer] = {}
         self._sources: dict[str, StreamGoal] = {}
+        self._safe_frames = {
+            rule.safe.digest: rule.safe for rule in live.applied.settings.rules.values() if rule.safe
+        }
+        self._unreadable_safe: dict[str, str] = {}
 
     def goal(self, live: Live, modes: Sequence[str] | None = None, ask_again: Collection[str] = ()) -> Goal:
         """Under the linkages `modes`, by default those in force.
@@ -51,6 +56,7 @@ class GoalReader:
             starts_in_turn=config.runstart is not None,
             linkages=config.systemlinkage,
             unanswered={name: str(why) for name, why in answers.items() if isinstance(why, MilkPipesError)},
+            unreadable_safe=self._unreadable_safe,
         )
 
     def units(
@@ -76,8 +82,7 @@ class GoalReader:
                 kind, signature = deployed[program].kind, deployed[program].signature  # as another unit's
             else:
                 kind, signature = presumed_kind(program, self.place.engine.name), None  # it failed to tell
-            switches = self.config.compute_units[name].switches
-            spec = UnitSpec(self.config.fps_name(name), kind, program, signature, switches=switches)
+            spec = configured_spec(self.config, name, kind, program, signature)
             units[name] = with_configured_values(spec, self.config, name, modes)
         return units
 
@@ -99,12 +104,31 @@ class GoalReader:
             links |= config.systemlinkage[mode]
         listed = config.compute_units if config.runstart is None else config.runstart
         default_starts = tuple(name for name in listed if config.compute_units[name].autostart)
-        return Settings(modes, links, default_starts, config.teardown_kill_tmux)
+        return Settings(modes, links, default_starts, config.teardown_kill_tmux, self.rules, config.guard)
+
+    @cached_property
+    def rules(self) -> dict[str, StreamRule]:
+        ruled = [spec for spec in self.config.streams.values() if spec.safe is not None or spec.limits]
+        return {spec.name: StreamRule(self._safe_frame(spec), spec.limits) for spec in ruled}
+
+    def _safe_frame(self, spec: StreamSpec) -> SafeFrame | None:
+        if not isinstance(spec.safe, str):
+            return None if spec.safe is None else SafeFrame.of_number(spec.safe)
+        digest = f"{self._hasher.of(data_path(self.place.folder, spec.safe))} {spec.axes} {spec.safe}"
+        if digest in self._safe_frames:  # as it was deployed
+            return self._safe_frames[digest]
+        try:
+            frame = read_source(spec.safe, spec.axes, self.place.folder, "float64")
+        except MilkPipesError as error:
+            self._unreadable_safe[spec.name] = str(error)
+            return None
+        return SafeFrame(frame.tobytes("F"), frame.shape, spec.safe, digest)
 
     def _stream(self, spec: StreamSpec, live: Live) -> StreamGoal:
         if not spec.source:
             layout = tuple(spec.shape or ()), str(spec.dtype)
-            return StreamGoal(spec, f"{spec.shape} {spec.dtype}", layout)
+            safe = self.rules.get(spec.name, StreamRule()).safe
+            return StreamGoal(spec, f"{spec.shape} {spec.dtype}", layout, safe=safe)
         content = self._hasher.of(data_path(self.place.folder, spec.source))
         if not content:  # a missing file is no reason to touch what is loaded
             return StreamGoal(spec, live.applied.streams.get(spec.name, ""))
@@ -117,7 +141,7 @@ class GoalReader:
 
     def _opened(self, spec: StreamSpec, digest: str) -> StreamGoal:
         try:
-            with open_source(spec, self.place.folder) as image:
+            with open_source(str(spec.source), spec.axes, self.place.folder) as image:
                 return StreamGoal(spec, digest, (image.shape, image.dtype))
         except MilkPipesError as error:
             return StreamGoal(spec, digest, unreadable=str(error))

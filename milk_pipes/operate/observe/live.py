@@ -1,24 +1,28 @@
 """Looking at a pipeline: its claim, its units and the streams."""
 
-from collections.abc import Callable, Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
-from milk_config import Config
 from milk_config.layout import is_rootdir
 from milk_config.terms import default_fps_name
 from milk_pipes.engine.engines import Engine
 from milk_pipes.engine.params import FpsError
+from milk_pipes.operate.host.marks import marked_pids
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.applied import Applied, Claim
-from milk_pipes.operate.model.live import Live, LiveUnit, Streams
+from milk_pipes.operate.model.live import Live, LiveUnit, Streams, Worker
 from milk_pipes.operate.model.units import Role, UnitSpec
 from milk_pipes.operate.observe.streams import read_streams
 from milk_pipes.operate.records.claim import all_claims, read_claim
+from milk_pipes.operate.records.whereabouts import read_whereabouts, spare_folder
 from milk_pipes.operate.records.workers import read_worker, recorded_units
 from milk_pipes.system.processes import worker_of
 
+if TYPE_CHECKING:
+    from milk_config import Config
+
 #: Called only if our records do not tell which units there are. Gives None for a broken configuration.
-ReadConfig = Callable[[], Config | None]
+ReadConfig = Callable[[], "Config | None"]
 
 
 class FewUnits(NamedTuple):
@@ -48,6 +52,7 @@ def look(site: Site, read_config: ReadConfig = lambda: None) -> Live:
         units=units,
         streams=streams,
         rootdir_exists=site.rootdir.is_dir(),
+        unclaimed=() if found else _unclaimed(site, units),
     )
 
 
@@ -72,16 +77,41 @@ def look_at_unit(site: Site, engine: Engine, name: str, fps_name: str, spec: Uni
             fps = engine.read(fps_name)
         except FpsError as error:
             damage = str(error)
-    announced_conf = worker_of(fps.conf_pid, fps_name) if fps else None
-    announced_run = worker_of(fps.run_pid, fps_name) if fps else None
     return LiveUnit(
         fps_name=fps_name,
         spec=spec,
         fps=fps,
         fps_damage=damage,
-        conf=read_worker(site.rundir, name, Role.CONF, announced_conf),
-        run=read_worker(site.rundir, name, Role.RUN, announced_run),
+        conf=_worker(site, name, Role.CONF, fps_name, fps.conf_pid if fps else 0),
+        run=_worker(site, name, Role.RUN, fps_name, fps.run_pid if fps else 0),
     )
+
+
+def _worker(site: Site, unit: str, role: Role, fps_name: str, fps_pid: int) -> Worker:
+    announced = worker_of(fps_pid, fps_name)
+    worker = read_worker(site.rundir, unit, role, announced, fps_pid)
+    if worker.launched or site.rundir.exists() or not _was_deployed_here(site):
+        return worker
+    spare = read_worker(spare_folder(site.rootdir), unit, role, announced, fps_pid)
+    return spare if spare.process else worker
+
+
+def _was_deployed_here(site: Site) -> bool:
+    """Whether the rootdir says so. If there is no claim, shared memory has been emptied since."""
+    whereabouts = read_whereabouts(site.rootdir)
+    return whereabouts is not None and whereabouts.shm_dir == site.shm_dir
+
+
+def has_unclaimed_process(site: Site) -> bool:
+    """For a pipeline whose claim has gone, perhaps with the folder that held it."""
+    return bool(_unclaimed(site, _all_units(site, None, lambda: None)))
+
+
+def _unclaimed(site: Site, units: Mapping[str, LiveUnit]) -> tuple[str, ...]:
+    names = [name for name, unit in units.items() if unit.has_process]
+    if _was_deployed_here(site):
+        names += [name for name, _ in marked_pids(site)]
+    return tuple(dict.fromkeys(names))
 
 
 def our_claim(site: Site) -> Claim | None:
@@ -103,10 +133,10 @@ def _all_units(site: Site, claim: Claim | None, read_config: ReadConfig) -> dict
     return {name: look_at_unit(site, engine, name, fps_names[name], specs.get(name)) for name in fps_names}
 
 
-def _unrecorded_units(site: Site, config: Config | None) -> dict[str, str]:
+def _unrecorded_units(site: Site, config: "Config | None") -> dict[str, str]:
     """With no record to go by, whatever has our units' FPS names is ours, unless another claim lists it."""
     fps_names = {name: config.fps_name(name) for name in config.compute_units} if config else {}
-    for name in recorded_units(site.rundir):
+    for name in recorded_units(site.rundir) or recorded_units(spare_folder(site.rootdir)):
         fps_names.setdefault(name, default_fps_name(site.name, name))
     taken: set[str] = set()
     for other in all_claims(site.shm_dir, but=site.name):
@@ -114,6 +144,6 @@ def _unrecorded_units(site: Site, config: Config | None) -> dict[str, str]:
     return {name: fps_name for name, fps_name in fps_names.items() if fps_name not in taken}
 
 
-def _modes_linked(config: Config, streams: Streams) -> tuple[str, ...]:
+def _modes_linked(config: "Config", streams: Streams) -> tuple[str, ...]:
     ours = streams.our_links.items()
     return tuple(mode for mode, links in config.systemlinkage.items() if links and links.items() <= ours)

@@ -4,12 +4,15 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from milk_config import MilkPipesError, confresolve
+import milk_config
+from milk_config import MilkPipesError
 from milk_config.errors import unknown
 from milk_config.layout import StrPath, is_confdir, is_rootdir, read_provenance, rootdir_part
 from milk_config.schema import NAME
-from milk_pipes.operate.host.site import Site, machine_shm_dir
+from milk_pipes.operate import observe
+from milk_pipes.operate.host.site import SharedMemory, Site, machine_shm_dir
 from milk_pipes.operate.records.claim import all_claims, read_claim
+from milk_pipes.operate.records.whereabouts import Whereabouts, read_whereabouts
 
 
 def locate(where: StrPath) -> Site:
@@ -18,12 +21,48 @@ def locate(where: StrPath) -> Site:
     for path in (text, f"{text}-rootdir"):
         if is_rootdir(path):
             rootdir = Path(path).resolve()
-            return Site(_name_of(rootdir), rootdir)
+            return site_of(_name_of(rootdir), rootdir)
     if NAME.holds(text) and (claim := read_claim(machine_shm_dir(), text)):
         return Site(text, claim.rootdir or Path(f"{text}-rootdir").resolve())
     if name := _name_claimed_by(Path(text).resolve()):
         return Site(name, Path(text).resolve())
     raise MilkPipesError(_why_not_found(text))
+
+
+def site_of(name: str, rootdir: Path, known: Site | None = None) -> Site:
+    """Where the rootdir is deployed, even if that is not this shell's MILK_SHM_DIR.
+
+    If it is not deployed: the site that is `known` for it, or else one in this shell's.
+    """
+    whereabouts = read_whereabouts(rootdir)
+    if not whereabouts:
+        return known or Site(name, rootdir)
+    there = Site(name, rootdir, SharedMemory(whereabouts.shm_dir))
+    if known and known.shm_dir == there.shm_dir:
+        there = known
+    if not _is_deployed(there, whereabouts):
+        return known or Site(name, rootdir)
+    return there
+
+
+def is_this_shells(site: Site) -> bool:
+    with suppress(MilkPipesError):
+        return site.shm_dir == machine_shm_dir()
+    return False
+
+
+def _is_deployed(site: Site, whereabouts: Whereabouts) -> bool:
+    try:
+        site.rundir.stat()
+    except PermissionError:
+        raise MilkPipesError(
+            f"{site.name} was deployed by {whereabouts.user} in {site.shm_dir}, which you may not read"
+        ) from None
+    except OSError:
+        if not observe.live.has_unclaimed_process(site):
+            return False
+        site.shm_dir.mkdir(parents=True, exist_ok=True)  # logind deletes folders too
+    return True
 
 
 def site_for_folder(folder: Path, name: str) -> Site:
@@ -32,7 +71,7 @@ def site_for_folder(folder: Path, name: str) -> Site:
     with suppress(MilkPipesError):
         if claim and claim.rootdir and read_provenance(claim.rootdir)["confdir"] == str(folder):
             return Site(name, claim.rootdir)
-    return Site(name, folder)
+    return site_of(name, folder)
 
 
 def _name_of(rootdir: Path) -> str:
@@ -57,7 +96,7 @@ def _why_not_found(text: str) -> str:
     if is_confdir(text):
         name = "NAME"
         with suppress(MilkPipesError):
-            name = confresolve(text).name
+            name = milk_config.confresolve(text).name
         what = "this folder" if text == "." else text
         return f"{what} is a confdir; once `milk-pipes up` has run it, name it with -p {name}"
     deployed = [claim.name for claim in all_claims(machine_shm_dir())]

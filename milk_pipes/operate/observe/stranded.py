@@ -1,26 +1,30 @@
 """Stranded units: those that still map a stream which has since been made anew."""
 
 import os
+from collections.abc import Mapping
 
 from milk_pipes.engine import header
 from milk_pipes.operate.host.site import Site
-from milk_pipes.operate.model.live import Live
+from milk_pipes.operate.model.live import Live, LiveUnit
 from milk_pipes.system.processes import read_proc
 
 
 def stranded_units(site: Site, live: Live) -> dict[str, list[str]]:
     """Each with the streams that it names and no longer shares."""
-    found: dict[str, list[str]] = {}
-    for name, unit in live.units.items():
-        if not unit.run.process or not unit.flow.named:
-            continue
-        mapped = _mapped_streams(unit.run.process.pid)
-        for stream in sorted(unit.flow.named):
-            remote = live.streams.links.get(stream, stream)
-            inodes = mapped.get(stream, set()) | mapped.get(remote, set())
-            if inodes and _inode(site.stream_path(stream)) not in inodes:
-                found.setdefault(name, []).append(stream)
-    return found
+    found = {name: stale_streams(site, unit, live.streams.links) for name, unit in live.units.items()}
+    return {name: streams for name, streams in found.items() if streams}
+
+
+def stale_streams(site: Site, unit: LiveUnit, links: Mapping[str, str]) -> list[str]:
+    if not unit.run.process or not unit.flow.named:
+        return []
+    mapped = _mapped_streams(unit.run.process.pid)
+    stale = []
+    for stream in sorted(unit.flow.named):
+        inodes = mapped.get(stream, set()) | mapped.get(links.get(stream, stream), set())
+        if inodes and inode_of(site.stream_path(stream)) not in inodes:
+            stale.append(stream)
+    return stale
 
 
 def _mapped_streams(pid: int) -> dict[str, set[int]]:
@@ -33,7 +37,7 @@ def _mapped_streams(pid: int) -> dict[str, set[int]]:
     return mapped
 
 
-def _inode(path: os.PathLike[str]) -> int | None:
+def inode_of(path: str | os.PathLike[str]) -> int | None:
     try:
         return os.stat(path).st_ino
     except OSError:

@@ -10,7 +10,8 @@ from milk_pipes.operate.programs.readiness import has_settled
 
 class Command:
     def argv(self, program: Program, place: Place) -> list[str]:
-        return command_line(program, place.folder)
+        pinning = ["taskset", "--cpu-list", program.cpus] if program.cpus else []
+        return [*pinning, *command_line(program, place.folder)]
 
     def init_argv(self, program: Program, fps_name: str, place: Place) -> list[str] | None:
         return None
@@ -37,4 +38,4 @@ class Command:
         return ()
 
     def may_create(self, flow: Flow, stream: str) -> bool:
-        return True  # nothing is known of what it does
+        return not flow.writes  # unless it says what it writes, nothing is known of that

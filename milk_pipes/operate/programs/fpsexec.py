@@ -38,7 +38,7 @@ class Fpsexec:
                 live = "[LIVE]" in tags if is_python else params[key].live
                 params[key] = params[key]._replace(role=role, live=live)
         return Description(
-            ProgramKind.PYTHON if is_python else ProgramKind.FPSEXEC, Signature(params, made.defaults)
+            ProgramKind.PYTHON if is_python else ProgramKind.FPSEXEC, made._replace(params=params)
         )
 
     def start_argv(self, program: Program, fps_name: str, role: Role, place: Place) -> list[str]:

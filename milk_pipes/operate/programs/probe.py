@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from milk_config import MilkPipesError
+from milk_config.terms import Limits
 from milk_pipes.engine.choice import EMBEDDED, FPS_SUFFIXES, MILK
 from milk_pipes.operate.model.units import Program, Signature
 from milk_pipes.operate.programs.calls import Call, Ended, run_calls, why_no_fps
 from milk_pipes.operate.programs.kinds import DRIVERS, presumed_kind
 from milk_pipes.operate.programs.protocol import Description, Place
 from milk_pipes.operate.programs.python import needs_pymilk
+from milk_pipes.unit.commandline import LIMITS_MARK
 
 _FPS_NAME = "probe"
 
@@ -50,10 +52,18 @@ def _scratch_call(argv: list[str], program: Program, place: Place, folder: Path)
 
 def _signature_made(call: Call, ended: Ended, program: Program, place: Place) -> Signature:
     if not ended.failure and (fps := place.engine.read(_FPS_NAME, call.cwd)):
-        return Signature(dict(fps.params), dict(fps.values))
+        return Signature(dict(fps.params), dict(fps.values), _limits_printed(ended.output))
     if place.engine.name == EMBEDDED and (call.cwd / f"{_FPS_NAME}{FPS_SUFFIXES[MILK]}").exists():
         raise needs_pymilk(program.words[0])
     raise MilkPipesError(why_no_fps(ended, program))
+
+
+def _limits_printed(output: str) -> dict[str, Limits]:
+    """Those of a Python unit's `Parameter(min=, max=)`."""
+    rows = [
+        line.removeprefix(LIMITS_MARK).split() for line in output.splitlines() if line.startswith(LIMITS_MARK)
+    ]
+    return {key: Limits(float(low), float(high)) for key, low, high in rows}
 
 
 def _describe(program: Program, made: Signature, init: Call, place: Place) -> Description:

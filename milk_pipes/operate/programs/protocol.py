@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from milk_pipes.engine.engines import Engine
+from milk_pipes.operate.host.marks import unmarked
 from milk_pipes.operate.model.flow import Flow
 from milk_pipes.operate.model.live import LiveUnit
 from milk_pipes.operate.model.units import Program, ProgramKind, Role, Signature, UnitSpec
@@ -23,7 +24,7 @@ class Place(NamedTuple):
             "MILK_PIPES_NAME": self.pipeline,
             "MILK_UNIT_FG": "1",  # keeps newer milk in the foreground
         }
-        return {**os.environ, **dict(program.env), **self.engine.environment(), **ours}
+        return {**unmarked(os.environ), **dict(program.env), **self.engine.environment(), **ours}
 
 
 class Description(NamedTuple):
@@ -73,7 +74,7 @@ class Driver(Protocol):
         """The command line that asks a worker to end; None if it has none.
 
         It is run only for a unit whose FPS exists, and has a tenth of a second to take effect.
-        Either way, `carry.stop` then sends SIGINT, SIGTERM and SIGKILL for as long as the worker lasts.
+        Either way, `carry.stop` then signals the worker, and gives it its `stop_timeout` to end.
         """
 
     def needed_streams(self, flow: Flow) -> tuple[str, ...]:

@@ -10,6 +10,6 @@ def has_settled(worker: Worker, seconds_alive: float, at_least: float, busy_seco
     if not worker.process or seconds_alive < at_least:
         return False
     activity = families.activity_of(worker.process.pid)
-    if not activity:
-        return False
+    if not activity:  # it has just ended, or /proc hides it
+        return seconds_alive > at_least + busy_seconds and worker.process.is_alive()
     return activity.is_asleep or activity.cpu_seconds >= busy_seconds or seconds_alive > patience() / 2

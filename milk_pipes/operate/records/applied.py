@@ -5,13 +5,15 @@ default, so a field can be added without a new FORMAT. Units that run the same p
 """
 
 import json
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from milk_config.terms import default_fps_name
+from milk_config.terms import Guard, Limits, Ready, default_fps_name
 from milk_pipes.engine.params import Param, Value
-from milk_pipes.operate.model.applied import Applied, ClaimFlaw, Settings
+from milk_pipes.engine.safe_frame import SafeFrame
+from milk_pipes.operate.model.applied import Applied, ClaimFlaw, Settings, StreamRule
 from milk_pipes.operate.model.units import ParamRef, Program, ProgramKind, Signature, UnitSpec
 from milk_pipes.system import files
 
@@ -54,6 +56,13 @@ def _record(applied: Applied) -> Record:
             "switches": spec.switches,
             "trigger_key": spec.trigger_key,
             "given_by_mode": dict(spec.given_by_mode),
+            "value_limits": dict(spec.limits),
+            "reads": spec.reads,
+            "writes": spec.writes,
+            "after": spec.after,
+            "ready": spec.ready and spec.ready._asdict(),
+            "stop_timeout": spec.stop_timeout,
+            "respawn": spec.respawn,
         }
     return {
         "format": FORMAT,
@@ -62,6 +71,8 @@ def _record(applied: Applied) -> Record:
         "links": dict(applied.settings.links),
         "default_starts": applied.settings.default_starts,
         "kill_tmux": applied.settings.kill_tmux,
+        "rules": {name: _rule_record(rule) for name, rule in applied.settings.rules.items()},
+        "guard": applied.settings.guard._asdict(),
         "programs": [_program_record(*program) for program in programs],
         "units": units,
         "streams": dict(applied.streams),
@@ -80,6 +91,14 @@ def _program_record(kind: ProgramKind, program: Program, signature: Signature | 
     if signature:
         record["params"] = {key: param._asdict() for key, param in signature.params.items()}
         record["defaults"] = dict(signature.defaults)
+        record["value_limits"] = dict(signature.limits)
+    return record
+
+
+def _rule_record(rule: StreamRule) -> Record:
+    record: Record = {"limits": rule.limits}
+    if rule.safe:
+        record["safe"] = {**rule.safe._asdict(), "doubles": b2a_base64(rule.safe.doubles).decode()}
     return record
 
 
@@ -93,6 +112,8 @@ def _applied(record: Record) -> Applied:
         links=dict(record.get("links", {})),
         default_starts=tuple(record.get("default_starts", ())),
         kill_tmux=record.get("kill_tmux", False),
+        rules={name: _rule(entry) for name, entry in record.get("rules", {}).items()},
+        guard=Guard(**_known(Guard._fields, record.get("guard", {}))),
     )
     return Applied(
         rootdir=record["rootdir"],
@@ -116,15 +137,30 @@ def _program(entry: Record) -> tuple[ProgramKind, Program, Signature | None]:
         env=tuple(sorted(entry.get("env", {}).items())),
         secrets=tuple(sorted(entry.get("secrets", {}).items())),
         code=entry.get("code", ""),
+        cpus=entry.get("cpus", ""),
     )
     signature = None
     if "params" in entry:
-        signature = Signature({key: _param(row) for key, row in entry["params"].items()}, entry["defaults"])
+        params = {key: Param(**_known(Param._fields, row)) for key, row in entry["params"].items()}
+        signature = Signature(params, entry["defaults"], _value_limits(entry))
     return ProgramKind(entry["kind"]), program, signature
 
 
-def _param(row: Record) -> Param:
-    return Param(**{field: row[field] for field in Param._fields if field in row})
+def _known(fields: Iterable[str], row: Record) -> Record:
+    return {field: row[field] for field in fields if field in row}
+
+
+def _value_limits(entry: Record) -> dict[str, Limits]:
+    return {key: Limits(*pair) for key, pair in entry.get("value_limits", {}).items()}
+
+
+def _rule(entry: Record) -> StreamRule:
+    safe = None
+    if frame := entry.get("safe"):
+        safe = SafeFrame(
+            a2b_base64(frame["doubles"]), tuple(frame["shape"]), frame["source"], frame["digest"]
+        )
+    return StreamRule(safe, Limits(*entry["limits"]) if entry.get("limits") else None)
 
 
 def _unit(entry: Record, kind: ProgramKind, program: Program, signature: Signature | None) -> UnitSpec:
@@ -137,6 +173,13 @@ def _unit(entry: Record, kind: ProgramKind, program: Program, signature: Signatu
         switches=tuple(entry["switches"]),
         trigger_key=entry.get("trigger_key", ""),
         given_by_mode=entry.get("given_by_mode", {}),
+        limits=_value_limits(entry),
+        reads=None if entry.get("reads") is None else tuple(entry["reads"]),
+        writes=None if entry.get("writes") is None else tuple(entry["writes"]),
+        after=tuple(entry.get("after", ())),
+        ready=Ready(**_known(Ready._fields, entry["ready"])) if entry.get("ready") else None,
+        stop_timeout=entry.get("stop_timeout"),
+        respawn=entry.get("respawn", False),
     )
 
 

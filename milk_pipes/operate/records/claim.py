@@ -93,6 +93,10 @@ def all_claims(shm_dir: Path, but: str = "") -> list[Claim]:
     return [claim for claim in claims if claim]
 
 
+def claims_of_this_boot(shm_dir: Path) -> dict[str, Claim]:
+    return {claim.name: claim for claim in all_claims(shm_dir) if claim.flaw is not ClaimFlaw.EARLIER_BOOT}
+
+
 @contextmanager
 def claims_locked(shm_dir: Path) -> Iterator[None]:
     """Keep every other pipeline of the machine from claiming anything."""

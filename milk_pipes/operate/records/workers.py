@@ -1,7 +1,8 @@
 """<unit>.conf and <unit>.run, in the rundir: which process was launched, and how it ended.
 
 The shell in the worker's window writes the file, so it is two plain lines: the boot ID followed by the
-worker's line of /proc/<pid>/stat, and later its exit status.
+worker's line of /proc/<pid>/stat, and later its exit status. The first line has a spare copy in the rootdir,
+for when shared memory is emptied.
 """
 
 import os
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from milk_pipes.operate.model.live import Worker
 from milk_pipes.operate.model.units import Role
-from milk_pipes.system.processes import Process, boot_id, parse_stat
+from milk_pipes.system.processes import Process, boot_id, parse_stat, session_if_hidden
 
 
 def record_path(rundir: Path, unit: str, role: Role) -> Path:
@@ -26,8 +27,10 @@ def recorded_units(rundir: Path) -> list[str]:
     return [path.stem for path in paths if path.suffix.removeprefix(".") in tuple(Role)]
 
 
-def read_worker(rundir: Path, unit: str, role: Role, announced: Process | None) -> Worker:
-    """`announced` is the live process that the unit's FPS records in this role."""
+def read_worker(
+    rundir: Path, unit: str, role: Role, announced: Process | None = None, fps_pid: int = 0
+) -> Worker:
+    """`fps_pid` is what the unit's FPS records in this role, and `announced` that process if seen."""
     try:
         with open(record_path(rundir, unit, role), "rb", buffering=0) as file:
             first_line, _, second_line = os.fsdecode(file.read()).partition("\n")
@@ -41,4 +44,6 @@ def read_worker(rundir: Path, unit: str, role: Role, announced: Process | None) 
     launched = stat.process
     if second_line.strip().isdecimal():
         return Worker(announced, launched, exit_status=int(second_line), ended_ns=written_ns)
-    return Worker(announced, launched, launched_lives=launched == announced or launched.is_alive())
+    if not announced and session_if_hidden(fps_pid) == stat.session:
+        announced = launched if fps_pid == launched.pid else Process(fps_pid, start_ticks=0)
+    return Worker(announced, launched, launched_lives=launched == announced or stat.is_still_alive())
