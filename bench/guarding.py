@@ -146,8 +146,6 @@ def rows(scale):
 
     opening(pipeline, about, one)
     idle(pipeline, f"{about}, every loop closed", every)
-    if os.environ.get("QUICK"):
-        return
     for what, harm in (("a death", kill), ("a stall's limit", freeze)):
         bound(f"from {what} to the switch off, 99 of 100, {about}", delays(pipeline, count, harm), "ms", 20)
     pipeline.teardown()

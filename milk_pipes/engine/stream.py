@@ -23,6 +23,8 @@ def beyond(frame: NDArray[Any], limits: Limits) -> str:
     """How a frame leaves these limits, in words that follow "holds"; empty if it does not."""
     frame = frame.real
     extremes = frame.min(), frame.max()
+    if limits.low <= float(extremes[0]) and float(extremes[1]) <= limits.high:
+        return ""
     if np.isnan(extremes).any():
         return "NaN"
     low, high = limits

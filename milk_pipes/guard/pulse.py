@@ -3,7 +3,7 @@
 _DEFAULT_STALL_SECONDS = 1
 _STEADY_HERTZ = 19  # 20, less what timing loses
 _WINDOW_SECONDS = 0.5  # over which a rate is judged
-_GAP_SECONDS = 0.25  # a steady stream is never silent for this long
+_GAP_SECONDS = 0.2  # a steady stream is never silent for this long
 _SLOW_WINDOWS = 3  # in a row, before a stream that was steady counts as slow
 
 
@@ -27,7 +27,7 @@ class Pulse:
         is_credible = 0 <= age <= now - self.last_seen  # not every writer stamps its frames, nor by our clock
         frame = now - age if is_credible else now
         began, count_then = self._window
-        self._window_has_gap |= frame - max(self.last_frame, began) > _GAP_SECONDS
+        self._window_has_gap |= self.last_seen - max(self.last_frame, began) > _GAP_SECONDS
         self.count, self.last_frame, self.last_seen = count, frame, now
         if frame - began < _WINDOW_SECONDS:
             return
@@ -55,7 +55,7 @@ class Pulse:
 
     def is_silent(self, limit: float) -> bool:
         """Whether a loop that was closed now would find it stalled, or all but."""
-        return self.last_seen - self.last_frame > (min(limit, 2 * _GAP_SECONDS) if self.is_steady else limit)
+        return self.last_seen - self.last_frame > (min(limit, _WINDOW_SECONDS) if self.is_steady else limit)
 
 
 def stall_limit(stall: float | None) -> float | None:

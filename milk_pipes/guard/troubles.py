@@ -1,14 +1,14 @@
 """The reasons to open a closed loop. Each is also a reason not to close an open one."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from milk_config.terms import Limits
 from milk_pipes.engine.header import StreamError
 from milk_pipes.engine.params import as_written
 from milk_pipes.engine.raw_stream import RawStream
-from milk_pipes.guard.picture import Loops, Pace, Picture
+from milk_pipes.guard.picture import LimitedStream, Loops, Pace, Picture
 from milk_pipes.guard.pulse import Pulse, stall_limit
 from milk_pipes.operate.decide import paths
 from milk_pipes.operate.decide.limits import broken_limits
@@ -42,8 +42,7 @@ class Troubles:
         }
         self._sound_values: list[object] = []
         self._sound_counts: dict[int, int] = {}  # by place in the picture
-        if picture.streams:
-            import milk_pipes.engine.stream  # noqa: F401  (numpy is slow to load, so not when it is needed)
+        self._judges = [_judge_of(each) for each in picture.streams]
 
     def feel_pulses(self, closed: Collection[UnitRef]) -> None:
         now = time.monotonic()
@@ -101,8 +100,7 @@ class Troubles:
             count = each.stream.count
             if count == self._sound_counts.get(place):
                 continue
-            assert each.ruled.rule.limits
-            if how := _beyond(each.stream, each.ruled.rule.limits):
+            if how := self._judges[place]():
                 found.append(Trouble(each.loops, f"stream {each.ruled.name} holds {how}"))
             else:
                 self._sound_counts[place] = count
@@ -188,9 +186,12 @@ def _age(stream: RawStream) -> float:
     return age - tai_lead if age >= tai_lead else age
 
 
-def _beyond(stream: RawStream, limits: Limits) -> str:
+def _judge_of(limited: LimitedStream) -> Callable[[], str]:
+    """A function that says how the present frame leaves its limits, if it does."""
     import numpy as np  # only a guard that watches a stream's limits pays for it
 
     from milk_pipes.engine.stream import beyond
 
-    return beyond(np.frombuffer(stream.memory, stream.layout[1]), limits)
+    _, dtype = limited.stream.layout
+    assert limited.ruled.rule.limits
+    return partial(beyond, np.frombuffer(limited.stream.memory, dtype), limited.ruled.rule.limits)

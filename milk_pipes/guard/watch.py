@@ -25,10 +25,11 @@ from milk_pipes.operate.records.trip import write_trip
 from milk_pipes.system.listener import QUIET, Action
 from milk_pipes.system.locks import is_locked
 
-_GLANCE_SECONDS = 0.05  # at switches, frame counts and limits
-_SWEEP_SECONDS = 0.5  # over records, files, frozen units and all other values
+_FRAME_SECONDS = 0.05  # between looks at the streams that have limits
+_GLANCE_SECONDS = 0.1  # at switches, frame counts and the values that have limits
+_SWEEP_SECONDS = 1  # over records, files, frozen units and all other values
 _SETTLING_SECONDS = 0.005  # between looks, just after a trip
-_AFTER_AN_END_SECONDS = 0.05  # by when the window has recorded the exit status
+_SHORTLY_SECONDS = 0.02  # by when a window has recorded an exit status, or a `set` has written
 
 
 class _EndError(Exception):
@@ -51,6 +52,7 @@ class Watch:
         self._outside = OutsideChanges(self._picture, self._new_report())
         self._closed: set[UnitRef] = set()
         self._settling: list[Opening] = []
+        self._next_glance = 0.0
         self._next_sweep = 0.0
         self._is_wanted = True
 
@@ -78,20 +80,26 @@ class Watch:
             opening.conclude()
 
     def _turn(self) -> None:
-        now = time.monotonic()
-        pause = _SETTLING_SECONDS if self._settling else _GLANCE_SECONDS
-        wake_at = min(now + pause, self._troubles.next_deadline(self._closed))
-        events = dict(self._waiting.poll(max(0, wake_at - now) * 1000))
+        events = dict(self._waiting.poll(1000 * self._pause()))
         self._attend_to_endings()
-        if self._post.is_gone():
-            raise _EndError("its shared memory was emptied")
         if self._post.line.fileno() in events:
             self._answer()
-        self._glance()
+        now = time.monotonic()
+        if now >= self._next_glance or (self._closed and self._concerning(self._troubles.streams())):
+            self._glance()
+            self._next_glance = min(now + _GLANCE_SECONDS, self._troubles.next_deadline(self._closed))
         self._settle()
-        if time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+        if now >= self._next_sweep:
+            self._next_sweep = now + _SWEEP_SECONDS
             self._sweep()
+
+    def _pause(self) -> float:
+        pause = min(self._next_glance, self._next_sweep) - time.monotonic()
+        if self._closed and self._picture.streams:
+            pause = min(pause, _FRAME_SECONDS)
+        if self._settling:
+            pause = min(pause, _SETTLING_SECONDS)
+        return max(pause, 0)
 
     # Events
 
@@ -109,7 +117,7 @@ class Watch:
             if role is Role.RUN
         )
         self._stamp = None
-        self._next_sweep = min(self._next_sweep, time.monotonic() + _AFTER_AN_END_SECONDS)
+        self._next_sweep = min(self._next_sweep, time.monotonic() + _SHORTLY_SECONDS)
 
     def _answer(self) -> None:
         question, asker = self._post.receive()
@@ -121,10 +129,13 @@ class Watch:
             self._settle(at_once=True)
             self._troubles.feel_pulses(self._closed)
             self._post.answer(asker, self._troubles.against_closing(loops, question.written))
+            self._next_glance = min(self._next_glance, time.monotonic() + _SHORTLY_SECONDS)
 
     # Looking
 
     def _glance(self) -> None:
+        if self._post.is_gone():
+            raise _EndError("its shared memory was emptied")
         was_closed = self._closed
         self._closed = self._picture.closed()
         self._troubles.feel_pulses(self._closed)
@@ -145,6 +156,7 @@ class Watch:
         units = self._picture.own_units
         if not self._deaths.journal(units):
             self._stamp = None
+            self._next_sweep = min(self._next_sweep, time.monotonic() + _SWEEP_SECONDS / 4)
         elif not self._deaths.respawn(units) and not any(unit.has_process for unit in units.values()):
             self._is_wanted = self._is_wanted and is_locked(self._site.state_folder)
 

@@ -29,7 +29,10 @@ def test_a_night(machine):
     eventually(lambda: "killed by SIGKILL" in run("state", "--no-rates"))
     assert "demo: mixed" in run("state")
     assert "last output: gain is ready" in run("state", "--no-rates")
-    assert "must not close a loop" in run("runstart", "amp")
+    assert "last trip:" in run("state", "--no-rates")
+    assert run("runstart", "amp").split() == ["start", "amp"]
+    assert run("get", "amp.loopON") == "false\n"
+    assert run("restart", "amp").split() == ["stop", "amp", "start", "amp"]
     assert "bounce" in run("plans")
     assert run("bounce").split() == ["stop", "b", "start", "b"]
     assert "did you mean bounce?" in run("bounc", status=2)
@@ -38,7 +41,7 @@ def test_a_night(machine):
     assert "[amp]" in run("graph")
     assert "restore last" in run("teardown")
     machine.assert_cold()
-    assert run("logs", "amp").count("gain is ready") == 2
+    assert run("logs", "amp").count("gain is ready") == 3
     run("up", "--link", "sim")
     assert "amp.gain: 0.1 -> 0.5" in run("restore", "last")
     assert "not its name" in run("nuke", input="dmeo\n", status=1)

@@ -55,7 +55,7 @@ def test_a_second_caller_is_told_who_holds_the_lock(embedded):
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         assert "holding\n" in iter(holder.stdout.readline, "")
         hurried = {**os.environ, "MILK_PIPES_TIMEOUT": "0.2"}
-        refusal = embedded.run("milk-pipes", "teardown", "-p", "demo", status=1, env=hurried).stderr
+        refusal = embedded.run("milk-pipes", "apply", "-p", "demo", status=1, env=hurried).stderr
         assert f"pid {holder.pid}" in refusal
         assert "slow -p demo" in refusal
         assert state(pipeline) == "running"

@@ -40,7 +40,10 @@ def test_how_a_unit_died_and_what_it_last_said(machine):
 def test_a_unit_that_gets_no_frames(machine):
     pipeline = machine.running(TICKING)
     os.kill(pids(pipeline)["a"][1], signal.SIGSTOP)
-    eventually(lambda: pipeline.state().units["a"].warnings == ["gets no frames, although input advances"])
+    eventually(
+        lambda: pipeline.state().units["a"].warnings[1:] == ["gets no frames, although input advances"]
+    )
+    assert pipeline.state(rates=False).units["a"].warnings[0].startswith("is frozen")
     pipeline.teardown()
     machine.assert_cold()
 

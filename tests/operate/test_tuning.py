@@ -114,12 +114,12 @@ def test_an_edit_that_an_override_hides_is_pointed_out(embedded):
 
 @pytest.mark.parametrize("start", ["runstart", "up"])
 def test_starting_a_crashed_unit_leaves_its_loop_open_and_its_gain_tuned(machine, start):
-    pipeline = machine.running(AMP)
+    pipeline = machine.running("guard.enabled = false\n" + AMP)
     pipeline.set({"amp.gain": 0.3, "amp.loopON": True})
     kill(pids(pipeline)["amp"][1])
     done = getattr(pipeline, start)()
     assert (pipeline.get("amp.loopON"), pipeline.get("amp.gain")) == (False, 0.3)
-    assert any("must not close a loop" in action.detail for action in done)
+    assert any("before amp starts" in action.detail for action in done)
 
 
 def test_a_switch_can_be_any_parameter(embedded):
@@ -174,9 +174,9 @@ def test_no_spelling_and_no_damage_lets_restore_close_a_loop(embedded):
     assert pipeline.get("amp.loopON") is False
 
 
-def test_a_configured_switch_is_on_only_from_the_first_deploy(embedded):
+def test_a_configured_switch_is_left_off_in_every_new_fps(embedded):
     pipeline = embedded.running(AMP.replace("loopON = false", "loopON = true"))
-    assert pipeline.get("amp.loopON") is True
+    assert pipeline.get("amp.loopON") is False
     pipeline.runstop()
     kill(pids(pipeline)["amp"][0])
     open_engine().fps_path("demo_amp").unlink()

@@ -2,16 +2,17 @@
 
 import ast
 import random
+from contextlib import nullcontext
 
 import pytest
 
+from milk_config.terms import Limits
 from milk_pipes import ConfigError
 from milk_pipes.operate.decide.compare import compare
 from milk_pipes.operate.decide.gate import admit
 from milk_pipes.operate.decide.restarts import restarts
-from milk_pipes.operate.decide.switches import Authority, authority_of_deploy
-from milk_pipes.operate.model.applied import Applied, Settings
-from milk_pipes.operate.model.changes import InitFps, RecordUnit, SetValue
+from milk_pipes.operate.decide.switches import Authority
+from milk_pipes.operate.model.changes import InitFps, RecordUnit, SetValue, WidenLimits
 from scenes import (
     DEAD,
     REBUILT,
@@ -40,7 +41,6 @@ ON_BY_DEFAULT = A._replace(signature=SIGNATURE._replace(defaults={**SIGNATURE.de
     **table(
         set_closes=([ON], Authority.OPERATOR, [ON], []),
         nothing_else_does=([ON, GAIN], Authority.NONE, [GAIN], ["a.loopON"]),
-        nor_a_first_deploy_in_an_old_fps=([ON], Authority.FIRST_DEPLOY, [], ["a.loopON"]),
         anyone_opens=([OFF], Authority.NONE, [OFF], []),
         off_first_and_on_last=([ON, GAIN, OFF], Authority.OPERATOR, [OFF, GAIN, ON], []),
         a_switch_that_the_same_edit_declares=(
@@ -49,13 +49,7 @@ ON_BY_DEFAULT = A._replace(signature=SIGNATURE._replace(defaults={**SIGNATURE.de
             [RecordUnit("a", A._replace(switches=("gain",)))],
             ["a.gain"],
         ),
-        configured_on_at_the_first_deploy=(
-            [InitFps("a", A, {"loopON": True})],
-            Authority.FIRST_DEPLOY,
-            [InitFps("a", A, {"loopON": True})],
-            [],
-        ),
-        configured_on_later=(
+        configured_on=(
             [InitFps("a", A, {"loopON": True, "gain": 2.0})],
             Authority.NONE,
             [InitFps("a", A, {"loopON": False, "gain": 2.0})],
@@ -93,16 +87,31 @@ def test_every_value_that_does_not_fit_is_refused_at_once(authority):
     ]
 
 
+LIMITED = A._replace(limits={"gain": Limits(0.1, 0.7), "size": Limits(1, 3)})
+
+
 @pytest.mark.parametrize(
-    ("applied", "authority"),
+    ("key", "value", "is_admitted"),
     [
-        (Applied(), Authority.FIRST_DEPLOY),
-        (Applied(start_order=("a",)), Authority.NONE),
-        (Applied(settings=Settings(modes=("sim",))), Authority.NONE),
+        ("gain", 0.7, True),
+        ("gain", 0.699999988079071, True),
+        ("gain", 0.7001, False),
+        ("gain", 0, False),
+        ("size", 4, False),
+        ("size", 0, True),
     ],
 )
-def test_a_deploy_is_the_first_until_something_has_run_or_been_linked(applied, authority):
-    assert authority_of_deploy(applied) is authority
+@pytest.mark.parametrize("authority", Authority)
+def test_limits_hold_for_anyone_but_never_keep_a_switch_from_going_off(key, value, is_admitted, authority):
+    units = but(UP, "a", spec=LIMITED._replace(switches=("size",) if not value else ())).units
+    with nullcontext() if is_admitted else pytest.raises(ConfigError, match="has the limits"):
+        assert admit([SetValue("a", key, 2, value)], units, authority).changes
+
+
+def test_while_an_edit_is_written_the_old_value_and_the_new_are_both_within_limits():
+    new = A._replace(limits={"gain": Limits(1, 3)})
+    admitted = admit([RecordUnit("a", new), GAIN], but(UP, "a", spec=LIMITED).units, Authority.NONE)
+    assert admitted.changes == [WidenLimits("a", {"gain": Limits(0.1, 3)}), GAIN, RecordUnit("a", new)]
 
 
 def random_spec(rng, spec):

@@ -1,5 +1,7 @@
 """What starts, in what order, and what `apply` restarts."""
 
+from dataclasses import replace
+
 import pytest
 
 from milk_pipes.operate.decide.compare import compare
@@ -30,7 +32,7 @@ C = unit("c", "output", "late")
 RING = goal({"a": A, "b": unit("b", "middle", "input")})
 THROUGH_A_LINK = goal({"a": A, "b": unit("b", "seed", "simcam")}, modes=("sim",))
 CONFIGURED_ON = goal_with(a=with_values(A, loopON=True))
-RESET = "set a.loopON: true -> false, as a restart must not close a loop"
+LAST = goal_with(a=A._replace(after=("c",)), c=unit("c", "seed", "spare"))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +44,13 @@ RESET = "set a.loopON: true -> false, as a restart must not close a loop"
         a_ring=(RING, stopped(running(RING)), "ba", ["start b", "start a"]),
         through_a_link=(THROUGH_A_LINK, stopped(running(THROUGH_A_LINK)), "ab", ["start b", "start a"]),
         named_twice=(goal(), IDLE, "aa", ["start a"]),
-        died_closed=(goal(), but(tuned(UP, "a", loopON=True), "a", run=DEAD), "a", [RESET, "start a"]),
+        after_another=(LAST, stopped(running(LAST)), "ac", ["start c", "start a"]),
+        even_against_runstart=(
+            replace(LAST, starts_in_turn=True),
+            stopped(running(LAST)),
+            "abc",
+            ["start b", "start c", "start a"],
+        ),
         configured_on=(CONFIGURED_ON, stopped(running(CONFIGURED_ON)), "a", ["start a"]),
     ),
 )
@@ -56,13 +64,7 @@ def test_starts(wanted, live, names, expected):
         nothing=(goal(), UP, True, []),
         a_live_value=(goal_with(a=with_values(A, gain=2.0)), UP, True, []),
         what_must_stop=(goal_with(a=with_values(A, size=2)), UP, True, ["start a"]),
-        with_its_loop_open=(
-            goal_with(a=with_values(A, size=2)),
-            tuned(UP, "a", loopON=True),
-            True,
-            [RESET, "start a"],
-        ),
-        a_new_fps_needs_no_reset=(
+        one_with_a_new_fps=(
             goal_with(a=A._replace(signature=REBUILT)),
             tuned(UP, "a", loopON=True),
             True,

@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 
+from milk_config.terms import Guard, Limits, Ready
 from milk_pipes import Pipeline, consolidate, drift
 from milk_pipes.engine.ledger import FileId, Ledger, make_state_folder, read_ledger, write_ledger
-from milk_pipes.operate.model.applied import ClaimFlaw, Settings
+from milk_pipes.engine.safe_frame import SafeFrame
+from milk_pipes.operate.model.applied import ClaimFlaw, Settings, StreamRule
 from milk_pipes.operate.model.units import ParamRef, Program, ProgramKind
 from milk_pipes.operate.records.applied import read_applied, write_applied
 from scenes import CAMERA, A, goal_with, refs, running
@@ -15,13 +17,22 @@ from support import CHAIN, REPOSITORY, flows, journal, state
 
 FORMAT_1 = REPOSITORY / "tests/fixtures/format1"
 TUNING = {ParamRef("a", "procinfo.triggerdelay"): 0.5}
+RULES = {"dm": StreamRule(SafeFrame(bytes(range(16)), (2, 1), "flat.fits", "digest"), Limits(-1, 1))}
 FULL_UNIT = A._replace(
-    program=Program("exec", ("unit", "x"), (("A", "1"),), (("KEY", "id"),), "digest"),
+    program=Program("exec", ("unit", "x"), (("A", "1"),), (("KEY", "id"),), "digest", "0-1"),
+    signature=A.signature._replace(limits={"gain": Limits(0, float("inf"))}),
     trigger_key="source",
     given_by_mode={"gain": "sim"},
+    limits={"gain": Limits(0, 0.5)},
+    reads=("input",),
+    writes=("middle",),
+    after=("b",),
+    ready=Ready(port=7000, timeout=3),
+    stop_timeout=6,
+    respawn=True,
 )
 FULL = running(goal_with(a=FULL_UNIT, camera=CAMERA)).applied._replace(
-    settings=Settings(("sim",), {"input": "simcam"}, ("a",), True),
+    settings=Settings(("sim",), {"input": "simcam"}, ("a",), True, RULES, Guard(stall=False)),
     set_by_hand=refs("a.size", "b.gain"),
     awaiting_start=refs("a.size"),
     to_start=("b",),
