@@ -59,7 +59,15 @@ def test_every_command_and_option_is_described():
 
 def test_every_key_is_described():
     words = set(re.findall(r"\w+", PAGES["configuration"].read_text()))
-    tables = (schema.TOP_LEVEL, schema.UNIT, schema.HOOK, schema.STREAM, schema.DATALOAD)
+    tables = (
+        schema.TOP_LEVEL,
+        schema.UNIT,
+        schema.HOOK,
+        schema.STREAM,
+        schema.DATALOAD,
+        schema.READY,
+        schema.GUARD,
+    )
     keys = {key for table in tables for key in table.keys} | {key.split(".")[1] for key in procinfo.PROCINFO}
     assert keys - words == set()
 
@@ -77,5 +85,6 @@ def test_the_demo_closes_the_loop_and_leaves_nothing(embedded):
     output = embedded.run("env", f"VENV={sys.prefix}", REPOSITORY / "scripts/demo").stdout
     open_loop, closed = map(float, re.findall(r"out.rms -p aosim\n(.*)", output))
     assert closed < open_loop / 5
+    assert re.search(r"loop: open\nlast trip: .*aosim/sensor has died", output)
     assert "release   aosim" in output
     assert not list(embedded.tmux_dir.glob("tmp.*"))

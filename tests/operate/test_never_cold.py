@@ -58,11 +58,12 @@ def test_shared_memory_is_emptied_under_a_closed_loop(machine, folder_too):
     assert state(pipeline) == "running"
 
 
-def test_with_no_guard_open_stops_what_it_can_no_longer_switch_off(embedded):
+@pytest.mark.parametrize("words", [["-p", "demo"], ["--all"]])
+def test_with_no_guard_open_stops_what_it_can_no_longer_switch_off(embedded, words):
     pipeline = closed(embedded)
     kill(guard_of(pipeline).pid)
     empty(embedded.shm)
-    pipeline.open()
+    embedded.run("milk-pipes", "open", *words, cwd="/")
     assert pids(pipeline)["integ"][1] is None
 
 
@@ -111,7 +112,8 @@ def test_a_copy_of_the_rootdir_does_not_pass_for_it(embedded):
     copy = Pipeline(shutil.copytree(pipeline.rootdir, "copy-rootdir"))
     empty(embedded.shm)
     assert state(copy) == "cold"
-    assert state(pipeline) == "inconsistent"
+    copy.teardown()
+    assert all(pids(pipeline)["a"])
 
 
 @needs_root

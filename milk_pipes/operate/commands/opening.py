@@ -7,8 +7,9 @@ from milk_pipes.operate import commands
 from milk_pipes.operate.carry.opening import Opening
 from milk_pipes.operate.carry.report import Report
 from milk_pipes.operate.decide import paths
+from milk_pipes.operate.host.marks import marked_sites
 from milk_pipes.operate.host.site import NO_ROOTDIR, Site
-from milk_pipes.operate.model.applied import Claim
+from milk_pipes.operate.model.applied import Claim, ClaimFlaw
 from milk_pipes.operate.model.wiring import UnitRef
 from milk_pipes.operate.records.claim import claims_of_this_boot
 from milk_pipes.system.listener import QUIET, Action, Listener
@@ -19,6 +20,9 @@ def open_all(*, listener: Listener = QUIET) -> list[Action]:
     site = Site("", NO_ROOTDIR)
     report = Report(site.rootdir, listener, "open", dry_run=False)
     claims = claims_of_this_boot(site.shm_dir)
+    unclaimed = [each for name, each in marked_sites(site.shm).items() if name not in claims]
+    for each in unclaimed:  # its shared memory was emptied
+        claims[each.name] = Claim(each.name, rootdir=each.rootdir, flaw=ClaimFlaw.DAMAGED)
     _open(site, report, claims, list(claims), interrupting=True)
     return report.done
 

@@ -10,6 +10,7 @@ from milk_config.errors import unknown
 from milk_config.layout import StrPath, is_confdir, is_rootdir, read_provenance, rootdir_part
 from milk_config.schema import NAME
 from milk_pipes.operate import observe
+from milk_pipes.operate.host.marks import marked_sites
 from milk_pipes.operate.host.site import SharedMemory, Site, machine_shm_dir
 from milk_pipes.operate.records.claim import all_claims, read_claim
 from milk_pipes.operate.records.whereabouts import Whereabouts, read_whereabouts
@@ -26,6 +27,8 @@ def locate(where: StrPath) -> Site:
         return Site(text, claim.rootdir or Path(f"{text}-rootdir").resolve())
     if name := _name_claimed_by(Path(text).resolve()):
         return Site(name, Path(text).resolve())
+    if site := marked_sites(SharedMemory(machine_shm_dir())).get(text):  # its shared memory was emptied
+        return site
     raise MilkPipesError(_why_not_found(text))
 
 

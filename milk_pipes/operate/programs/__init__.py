@@ -4,7 +4,7 @@ To add a kind, with a key of conf.toml that selects it as `exec` and `command` d
 
 1. In `milk_config`, add the key wherever `exec` is named:
    `schema.UNIT` declares it, `model.ComputeUnit` holds it, and `validate._units` says what goes with it.
-   `expand._inherit` keeps a unit from inheriting another kind's keys from [defaults], and
+   `schema.EXEC_KEYS` and `COMMAND_KEYS` keep a unit from inheriting another kind's keys from [defaults], and
    `resolve._sound_part` lets `check` reach the unit while other keys are wrong.
 2. In `operate.model.units`, name it in `ProgramKind`, and have `Program.of` read the key.
 3. Write its driver in a module here. One that takes milk's NAME:command can subclass `Fpsexec`.
