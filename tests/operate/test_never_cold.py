@@ -9,7 +9,7 @@ import pytest
 from milk_pipes import MilkPipesError, Pipeline
 from milk_pipes.engine.stream import Stream
 from rig import FILES, SAFE, by_the_guard, closed, guard_of, is_closed, is_safe, loop
-from support import CHAIN, eventually, kill, pids, state
+from support import CHAIN, eventually, is_alive, kill, pids, state
 
 NOBODY = 65534
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="needs root, to be another account")
@@ -74,6 +74,19 @@ def test_a_daemon_alone_keeps_it_from_being_cold(embedded):
     empty(embedded.shm)
     assert state(pipeline) == "inconsistent"
     pipeline.nuke()
+    embedded.assert_cold()
+
+
+def test_with_its_rootdir_and_its_shared_memory_both_gone_it_is_still_found(embedded):
+    pipeline = closed(embedded, loop("guard.enabled = false"))
+    run_pid = pids(pipeline)["integ"][1]
+    shutil.rmtree(pipeline.rootdir)
+    empty(embedded.shm)
+    Pipeline("demo").open()
+    assert not is_alive(run_pid)
+    with pytest.raises(MilkPipesError, match="its shared memory was emptied"):
+        Pipeline.up_from("demo-conf")
+    Pipeline("demo").teardown()
     embedded.assert_cold()
 
 

@@ -9,15 +9,19 @@ from milk_pipes.operate.carry.opening import Opening
 from milk_pipes.operate.carry.report import Report
 from milk_pipes.operate.commands.job import Job
 from milk_pipes.operate.commands.view import View
+from milk_pipes.operate.decide.leftovers import leftovers
 from milk_pipes.operate.decide.state import PipelineState, state_of
+from milk_pipes.operate.host.marks import marked_pids
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.applied import Applied, Claim, Settings
 from milk_pipes.operate.model.changes import StopRun
 from milk_pipes.operate.model.goal import configured_spec
 from milk_pipes.operate.model.live import Live, LiveUnit
-from milk_pipes.operate.model.units import Program, ProgramKind, Signature, UnitSpec
+from milk_pipes.operate.model.units import Program, ProgramKind, Role, Signature, UnitSpec
 from milk_pipes.operate.model.wiring import UnitRef
 from milk_pipes.system.listener import QUIET
+
+_OUT_OF_REACH = "its switch cannot be reached"
 
 
 def stand_in_spec(view: View, name: str, unit: LiveUnit) -> UnitSpec | None:
@@ -73,10 +77,12 @@ def stop_out_of_reach(site: Site, report: Report, claims: Mapping[str, Claim], o
         job = Job(theirs, report.listener, report.command)
         try:
             live = job.look()
-            names = [name for name in live.running if UnitRef(pipeline, name) in opening.without_fps]
-            job.carry_out(
-                live, [StopRun(name, "its switch cannot be reached") for name in names], urgent=True
-            )
+            stops = [StopRun(name, _OUT_OF_REACH) for name in live.running]
+            unrecorded = leftovers(live, marked_pids(theirs) if not live.claim else (), Role.RUN)
+            due = [
+                each for each in (*stops, *unrecorded) if UnitRef(pipeline, each.unit) in opening.without_fps
+            ]
+            job.carry_out(live, due, urgent=True)
         except (MilkPipesError, OSError) as error:
             opening.errors.append(str(error))
         report.done += job.report.done

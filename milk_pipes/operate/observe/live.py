@@ -7,7 +7,7 @@ from milk_config.layout import is_rootdir
 from milk_config.terms import default_fps_name
 from milk_pipes.engine.engines import Engine
 from milk_pipes.engine.params import FpsError
-from milk_pipes.operate.host.marks import marked_pids
+from milk_pipes.operate.host.marks import marked_pids, marked_sites
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.applied import Applied, Claim
 from milk_pipes.operate.model.live import Live, LiveUnit, Streams, Worker
@@ -34,11 +34,13 @@ class FewUnits(NamedTuple):
 
 def look(site: Site, read_config: ReadConfig = lambda: None) -> Live:
     found = read_claim(site.shm_dir, site.name)
-    if found and _is_rival(found, site):
+    holder = found or _holder_by_marks(site)
+    if holder and _is_rival(holder, site):
         streams = read_streams(site, None, {})
-        return Live(site.name, site.rootdir, site.engine(None).name, rival=found, streams=streams)
+        return Live(site.name, site.rootdir, site.engine(None).name, rival=holder, streams=streams)
+    marked = [name for name, _ in marked_pids(site)] if holder and not found else []
     applied = found.applied if found else Applied()
-    units = _all_units(site, found, read_config)
+    units = _all_units(site, found, read_config, marked)
     streams = read_streams(site, applied, units)
     if not applied.units and streams.our_links and (config := read_config()):
         # The record is lost, but the links still tell which linkages are in force.
@@ -52,7 +54,7 @@ def look(site: Site, read_config: ReadConfig = lambda: None) -> Live:
         units=units,
         streams=streams,
         rootdir_exists=site.rootdir.is_dir(),
-        unclaimed=() if found else _unclaimed(site, units),
+        unclaimed=() if found else _unclaimed(units, marked),
     )
 
 
@@ -104,14 +106,17 @@ def _was_deployed_here(site: Site) -> bool:
 
 def has_unclaimed_process(site: Site) -> bool:
     """For a pipeline whose claim has gone, perhaps with the folder that held it."""
-    return bool(_unclaimed(site, _all_units(site, None, lambda: None)))
+    return bool(_unclaimed(_all_units(site, None, lambda: None), [name for name, _ in marked_pids(site)]))
 
 
-def _unclaimed(site: Site, units: Mapping[str, LiveUnit]) -> tuple[str, ...]:
-    names = [name for name, unit in units.items() if unit.has_process]
-    if _was_deployed_here(site):
-        names += [name for name, _ in marked_pids(site)]
-    return tuple(dict.fromkeys(names))
+def _holder_by_marks(site: Site) -> Claim | None:
+    """With no claim, the name is still held by the rootdir whose workers live under it."""
+    theirs = marked_sites(site.shm).get(site.name)
+    return Claim(site.name, rootdir=theirs.rootdir) if theirs else None
+
+
+def _unclaimed(units: Mapping[str, LiveUnit], marked: Collection[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*(name for name, unit in units.items() if unit.has_process), *marked]))
 
 
 def our_claim(site: Site) -> Claim | None:
@@ -124,19 +129,21 @@ def _is_rival(claim: Claim, site: Site) -> bool:
     return claim.rootdir is not None and claim.rootdir != site.rootdir and is_rootdir(claim.rootdir)
 
 
-def _all_units(site: Site, claim: Claim | None, read_config: ReadConfig) -> dict[str, LiveUnit]:
+def _all_units(
+    site: Site, claim: Claim | None, read_config: ReadConfig, marked: Collection[str] = ()
+) -> dict[str, LiveUnit]:
     specs = claim.applied.units if claim else {}
     fps_names = {name: spec.fps_name for name, spec in specs.items()}
     if not claim or claim.flaw:
-        fps_names = _unrecorded_units(site, read_config()) | fps_names
+        fps_names = _unrecorded_units(site, read_config(), marked) | fps_names
     engine = site.engine(claim)
     return {name: look_at_unit(site, engine, name, fps_names[name], specs.get(name)) for name in fps_names}
 
 
-def _unrecorded_units(site: Site, config: "Config | None") -> dict[str, str]:
+def _unrecorded_units(site: Site, config: "Config | None", marked: Collection[str]) -> dict[str, str]:
     """With no record to go by, whatever has our units' FPS names is ours, unless another claim lists it."""
     fps_names = {name: config.fps_name(name) for name in config.compute_units} if config else {}
-    for name in recorded_units(site.rundir) or recorded_units(spare_folder(site.rootdir)):
+    for name in (*recorded_units(site.rundir), *recorded_units(spare_folder(site.rootdir)), *marked):
         fps_names.setdefault(name, default_fps_name(site.name, name))
     taken: set[str] = set()
     for other in all_claims(site.shm_dir, but=site.name):
