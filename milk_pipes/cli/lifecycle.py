@@ -20,19 +20,26 @@ if TYPE_CHECKING:
 
 
 @click.command("open")
+@click.argument("pipe", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every pipeline in this MILK_SHM_DIR.")
 @pipeline_option
 @json_option
-def open_(everything: bool, where: str, as_json: bool) -> None:
+def open_(pipe: str | None, everything: bool, where: str, as_json: bool) -> None:
     """Open the loop, at once, whatever else is going on.
 
-    Turns every switch off, interrupts a running plan, and writes each safe frame.
+    Turns every switch off, interrupts a running plan, and writes each safe frame. PIPE needs no -p here.
     """
     with printing(as_json) as printer:
         if everything:
             milk_pipes.open_all(listener=printer)
-        else:
-            milk_pipes.Pipeline(where, listener=printer).open()
+            return
+        try:
+            pipeline = milk_pipes.Pipeline(pipe or where, listener=printer)
+        except MilkPipesError as error:
+            raise MilkPipesError(
+                f"{error}\nNo loop was opened; `milk-pipes open --all` opens every one"
+            ) from None
+        pipeline.open()
 
 
 @click.command()

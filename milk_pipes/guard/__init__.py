@@ -6,6 +6,7 @@
     pulse      whether a stream has stalled
     held       every FPS and stream that it needs, kept mapped
     deaths     hearing of a process's end, journalling it, and respawning
+    crash      opening the loops although the guard itself has crashed
     outside    journalling the values that other tools change
 
 Commands reach it through `operate.host.guard_line`.

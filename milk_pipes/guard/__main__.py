@@ -1,4 +1,4 @@
-"""python -m milk_pipes.guard NAME ROOTDIR is the guard. With a unit's name as well, it respawns that unit."""
+"""python -m milk_pipes.guard NAME ROOTDIR [respawn UNIT | crashed SIGNAL]: the guard, and its two errands."""
 
 import os
 import resource
@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import milk_pipes
+from milk_pipes.guard.crash import become_opener_on_a_crash, open_after_a_crash
 from milk_pipes.guard.held import HeldMemory
 from milk_pipes.guard.watch import Watch
 from milk_pipes.operate.host.guard_line import Post
@@ -20,6 +21,7 @@ def guard(name: str, rootdir: Path) -> None:
         post = Post(site)
     except BlockingIOError:  # another command has started one too
         return
+    become_opener_on_a_crash(site)
     environment = dict(os.environ)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start an idle thread for each core
     watch = Watch(site, post, environment)
@@ -39,7 +41,9 @@ def respawn(rootdir: str, unit: str) -> None:
 match sys.argv[1:]:
     case [name, rootdir]:
         guard(name, Path(rootdir))
-    case [_, rootdir, unit]:
+    case [name, rootdir, "crashed", how]:
+        open_after_a_crash(Site(name, Path(rootdir)), how)
+    case [_, rootdir, "respawn", unit]:
         respawn(rootdir, unit)
     case _:
         sys.exit(__doc__)

@@ -103,7 +103,9 @@ class Deaths:
             self._respawned_at[name].append(time.monotonic())
             self._respawning = (
                 name,
-                subprocess.Popen(guard_argv(self._site, name), env=self._environment, stderr=subprocess.PIPE),
+                subprocess.Popen(
+                    guard_argv(self._site, "respawn", name), env=self._environment, stderr=subprocess.PIPE
+                ),
             )
         return bool(due)
 

@@ -37,12 +37,13 @@ class LimitedStream(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """A stream whose frames a loop lives on: its unit's trigger or, for a clocked unit, each input."""
+    """A stream that a loop lives on: its unit's trigger or, for a clocked unit, each input that is fed."""
 
     loop: UnitRef
     name: str
     stream: RawStream
     is_trigger: bool
+    driven_by: Loops  # those that may leave it silent while they are open
 
 
 def records_stamp(site: Site) -> Hashable:
@@ -136,12 +137,14 @@ class Picture:
         return found
 
     def _paces(self) -> list[Pace]:
+        fed = {*self.wiring.links, *(stream for flow in self.wiring.flows.values() for stream in flow.writes)}
         found = []
         for loop in self.loops:
             flow = self.units[loop.unit].flow
-            for name in [flow.trigger] if flow.trigger else flow.reads:
+            for name in [flow.trigger] if flow.trigger else [name for name in flow.reads if name in fed]:
+                driven_by = frozenset(paths.loops_driving(self.wiring, self.wiring.real(name)))
                 if stream := self._hold_stream(name):
-                    found.append(Pace(loop.unit, name, stream, is_trigger=bool(flow.trigger)))
+                    found.append(Pace(loop.unit, name, stream, bool(flow.trigger), driven_by))
         return found
 
     def _limited_values(self) -> list[LimitedValue]:

@@ -14,7 +14,7 @@ class Pulse:
         self.count = count
         self.is_steady = False
         self.last_frame = now - max(age, 0)
-        self.first_seen = self.last_seen = now
+        self.watched_since = self.last_seen = now
         self._window = (now, count)
         self._window_has_gap = False
         self._slow_windows = 0
@@ -51,7 +51,7 @@ class Pulse:
 
     def deadline(self, limit: float) -> float:
         """When a closed loop is opened. Not before the stream has been watched for that long."""
-        return max(self.last_frame, self.first_seen) + limit
+        return max(self.last_frame, self.watched_since) + limit
 
     def is_silent(self, limit: float) -> bool:
         """Whether a loop that was closed now would find it stalled, or all but."""

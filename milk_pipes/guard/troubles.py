@@ -17,6 +17,8 @@ from milk_pipes.operate.model.wiring import UnitRef
 from milk_pipes.operate.observe.stranded import stale_streams
 from milk_pipes.system.processes import Process, is_frozen
 
+_SMALL_BYTES = 2**20
+
 
 class Trouble(NamedTuple):
     loops: Loops
@@ -53,6 +55,13 @@ class Troubles:
                 pulse.see_no_frame(now)
             else:
                 pulse.see_frames(count, now, _age(pace.stream), pace.loop in closed)
+
+    def expect_frames_from(self, just_closed: Collection[UnitRef]) -> None:
+        """A silent stream that these loops drive gets its full time to begin."""
+        for pace in self._picture.paces:
+            pulse = self._pulses[pace.stream]
+            if not pace.driven_by.isdisjoint(just_closed):
+                pulse.watched_since = pulse.last_seen
 
     # What is looked at often, while a loop is closed
 
@@ -107,6 +116,12 @@ class Troubles:
         return found
 
     # What is looked at now and then
+
+    def doubt_streams(self) -> None:
+        """Have the small ones looked at again, in case one was changed in place and not posted."""
+        for place, each in enumerate(self._picture.streams):
+            if len(each.stream.memory) <= _SMALL_BYTES:
+                self._sound_counts.pop(place, None)
 
     def frozen(self, closed: Collection[UnitRef], at_once: bool = False) -> list[Trouble]:
         """A frozen unit is a stall, and has as long."""
@@ -165,7 +180,7 @@ class Troubles:
         ]
         reasons = [trouble.why for trouble in found if not trouble.loops.isdisjoint(loops)]
         for pace, pulse, limit in self._paced(loops):
-            if pulse.is_silent(limit):
+            if pulse.is_silent(limit) and pace.driven_by.isdisjoint(loops):
                 reasons.append(f"{pace.name} has stalled: it gives no frames")
         return [*reasons, *self._unfit_safe_frames(loops)]
 

@@ -6,7 +6,7 @@ A value or a frame that is written into shared memory wakes nobody, so those hav
 import select
 import signal
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 
 from milk_config import MilkPipesError
@@ -24,11 +24,12 @@ from milk_pipes.operate.records.claim import claims_of_this_boot
 from milk_pipes.operate.records.trip import write_trip
 from milk_pipes.system.listener import QUIET, Action
 from milk_pipes.system.locks import is_locked
+from milk_pipes.system.waiting import wait_for
 
 _FRAME_SECONDS = 0.05  # between looks at the streams that have limits
 _GLANCE_SECONDS = 0.1  # at switches, frame counts and the values that have limits
 _SWEEP_SECONDS = 1  # over records, files, frozen units and all other values
-_SETTLING_SECONDS = 0.005  # between looks, just after a trip
+_SETTLING_SECONDS = 0.02  # between looks, just after a trip
 _SHORTLY_SECONDS = 0.02  # by when a window has recorded an exit status, or a `set` has written
 
 
@@ -77,7 +78,8 @@ class Watch:
     def _last_act(self, why: str) -> None:
         self._trip([Trouble(frozenset(loop.unit for loop in self._picture.loops), why)])
         for opening in self._settling:
-            opening.conclude()
+            wait_for(opening.has_settled, _GLANCE_SECONDS)
+            opening.mend()
 
     def _turn(self) -> None:
         events = dict(self._waiting.poll(1000 * self._pause()))
@@ -124,12 +126,23 @@ class Watch:
         if not question.units:
             self._stamp = None
         self._renew_if_stale()
+        if question.just_opened:
+            self._take_over([UnitRef(self._site.name, unit) for unit in question.just_opened])
         loops = [UnitRef(self._site.name, unit) for unit in question.units]
         if loops:
-            self._settle(at_once=True)
+            self._settle(about_to_close=loops)
             self._troubles.feel_pulses(self._closed)
             self._post.answer(asker, self._troubles.against_closing(loops, question.written))
             self._next_glance = min(self._next_glance, time.monotonic() + _SHORTLY_SECONDS)
+
+    def _take_over(self, opened: list[UnitRef]) -> None:
+        """From a command that could not wait for the last frame of the loops that it opened."""
+        wiring = self._picture.wiring
+        opening = Opening(self._site, wiring.claims, self._new_report())
+        opening.opened = [ref for ref in opened if ref in wiring.flows and ref not in self._picture.closed()]
+        if opening.opened:
+            opening.leave_safe(wiring, [], opening.opened)
+            self._settling.append(opening)
 
     # Looking
 
@@ -143,6 +156,7 @@ class Watch:
             return
         if self._closed - was_closed:
             self._renew_if_stale()
+            self._troubles.expect_frames_from(self._closed - was_closed)
             self._trip(self._troubles.standing(self._closed - was_closed))
         if self._concerning(self._troubles.quick(self._closed)):
             self._renew_if_stale()  # `apply` may have widened a limit a moment ago
@@ -151,6 +165,7 @@ class Watch:
 
     def _sweep(self) -> None:
         self._renew_if_stale()
+        self._troubles.doubt_streams()
         self._trip(self._troubles.frozen(self._closed))
         self._outside.journal()
         units = self._picture.own_units
@@ -220,9 +235,11 @@ class Watch:
         report.add(Action("trip", self._site.name, why))
         opening.tell()
 
-    def _settle(self, at_once: bool = False) -> None:
+    def _settle(self, about_to_close: Collection[UnitRef] = ()) -> None:
         for opening in list(self._settling):
-            if at_once or opening.has_settled():
+            if self._picture.closed().intersection(opening.opened):  # by another tool
+                self._settling.remove(opening)
+            elif opening.has_settled() or any(ref in about_to_close for ref in opening.opened):
                 opening.mend()
                 self._settling.remove(opening)
 

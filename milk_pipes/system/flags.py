@@ -8,8 +8,9 @@ import fcntl
 import os
 import struct
 from binascii import crc32
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
@@ -29,11 +30,16 @@ def _opened(path: Path) -> Iterator[int]:
 
 
 @contextmanager
-def flying(folder: Path, names: Iterable[str]) -> Iterator[None]:
+def flying(folder: Path, names: Iterable[str]) -> Iterator[Callable[[str], None]]:
+    """The block is given a function that lowers one of them early."""
     with _opened(folder) as descriptor:
+
+        def move(kind: int, name: str) -> None:
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _byte(kind, crc32(name.encode())))
+
         for name in names:
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _byte(fcntl.F_RDLCK, crc32(name.encode())))
-        yield
+            move(fcntl.F_RDLCK, name)
+        yield partial(move, fcntl.F_UNLCK)
 
 
 def is_flying(folder: Path, name: str) -> bool:

@@ -117,7 +117,13 @@ def _listen(door: Path, work: _Work, stack: ExitStack) -> None:
 
 
 def interrupt(door: Path, why: str) -> bool:
-    """Whether any work was there to be interrupted. It does not wait for that work to end."""
+    """Whether any work was there to be interrupted. It does not wait for that work to end.
+
+    Work does not interrupt itself.
+    """
+    own = _work_by_thread.get(threading.get_ident())
+    if own and door in own.doors:
+        return False
     try:
         descriptor = os.open(door, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except PermissionError:

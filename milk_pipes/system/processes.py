@@ -107,12 +107,25 @@ def ignores(pid: int, number: int) -> bool:
 
 def variable_by_pid(name: str) -> dict[int, str]:
     """The value of an environment variable, in each process that has it and lets us look."""
-    found = {}
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        _, has_it, rest = f"\0{read_proc(pid, 'environ')}".partition(f"\0{name}=")
-        if has_it:
-            found[int(pid)] = rest.partition("\0")[0]
+    values = {pid: variable_of(pid, name) for pid in _pids()}
+    return {pid: value for pid, value in values.items() if value}
+
+
+def variable_of(pid: int, name: str) -> str:
+    return f"\0{read_proc(pid, 'environ')}".partition(f"\0{name}=")[2].partition("\0")[0]
+
+
+def pids_working_in(folder: os.PathLike[str]) -> list[int]:
+    found = []
+    for pid in _pids():
+        with suppress(OSError):
+            if os.readlink(f"/proc/{pid}/cwd") == os.fspath(folder):
+                found.append(pid)
     return found
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
 def listening_ports() -> set[int]:

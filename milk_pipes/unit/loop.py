@@ -141,7 +141,10 @@ class _Loop:
         """Being asked again does not cut it short. SIGTERM, which says that its time is up, does."""
         self.stepping = False
         signal.signal(signal.SIGINT, lambda *_: None)
-        self.unit.finish()
+        try:
+            self.unit.finish()
+        except KeyboardInterrupt:
+            raise MilkPipesError("`finish` was cut short; `stop_timeout` gives it longer") from None
 
     def _triggered(self, mode: int) -> bool:
         if mode == procinfo.DELAY:

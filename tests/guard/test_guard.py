@@ -231,3 +231,45 @@ def test_a_lone_command_is_respawned_but_not_once_it_is_stopped(embedded):
     pipeline.runstop()
     eventually(lambda: guard_of(pipeline).pid is None)
     assert pids(pipeline)["server"][1] is None
+
+
+@pytest.mark.parametrize("cut", ["wfs.im.shm", "demo_cam.efps"])
+def test_a_guard_that_crashes_opens_the_loop(embedded, cut):
+    pipeline = closed(embedded)
+    signal_unit(pipeline, "cam", signal.SIGSTOP)  # or its own crash would come first
+    signal_unit(pipeline, "integ", signal.SIGSTOP)
+    os.truncate(embedded.shm / cut, 0)
+    eventually(lambda: not is_closed(pipeline))
+    eventually(lambda: by_the_guard(pipeline, "trip"))
+    assert "the guard crashed with SIGBUS" in by_the_guard(pipeline, "trip")[0]
+
+
+def test_loops_in_cascade_close_together_again(embedded):
+    second = integrator('fps = { source = "dm", dm = "other" }', name="second")
+    pipeline = embedded.running(loop("guard.stall = 0.6", rest=second), dict(FILES))
+    time.sleep(0.7)
+    assert "dm has stalled" in refusal(pipeline, {"second.loopON": True})
+    pipeline.set({"integ.loopON": True, "second.loopON": True})
+    time.sleep(1)
+    assert is_closed(pipeline, "second")
+
+
+def test_a_clocked_loop_lives_on_the_inputs_that_are_fed(embedded):
+    clock = "fps.procinfo = { triggermode = 4, triggerdelay = 0.01 }"
+    static = '[streams.offset]\nshape = [4, 3]\ndtype = "float32"\n'
+    pipeline = closed(embedded, loop(integ=f'{clock}\nreads = ["wfs", "offset"]', rest=static))
+    with pipeline.stream("offset") as offset:
+        for _ in range(100):
+            offset.post()
+            time.sleep(0.01)
+    time.sleep(1.3)
+    assert is_closed(pipeline)
+    pipeline.set({"cam.shutter": True})
+    trips(pipeline, "wfs has stalled")
+
+
+def test_nan_that_is_never_posted_is_found_too(embedded):
+    pipeline = closed(embedded, loop(rest='[streams.gains]\nshape = [4]\ndtype = "float32"\nlimits = [0, 1]'))
+    with pipeline.stream("gains") as gains:
+        gains.data[0] = np.nan
+    trips(pipeline, "stream gains holds NaN")

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from milk_pipes import ConfigError, MilkPipesError, check
+from milk_pipes import ConfigError, MilkPipesError, Pipeline, check
 from rig import (
     FILES,
     SAFE,
@@ -14,6 +14,7 @@ from rig import (
     guard_of,
     is_closed,
     is_safe,
+    linked,
     loop,
     write_from_outside,
 )
@@ -48,6 +49,9 @@ def test_a_units_own_limits_hold_and_cannot_be_widened(machine):
     pipeline = machine.running(loop(integ="limits.gain = [-5, 5]"), dict(FILES))
     with pytest.raises(ConfigError, match=r"has the limits \[0.0, 2.0\]"):
         pipeline.set({"integ.gain": 3})
+    (machine.shm / "pipe_rundirs/demo/applied.json").write_text("{")
+    with pytest.raises(ConfigError, match=r"has the limits \[0.0, 2.0\]"):
+        pipeline.set({"integ.gain": 3})
     script = pipeline.rootdir / "conf/scripts/integrator.py"
     assert (
         "has the limits" in machine.run(sys.executable, script, "demo_integ:set", ".gain=3", status=2).stderr
@@ -62,7 +66,7 @@ def test_an_edit_of_limits_neither_overwrites_tuning_nor_trips_a_sound_loop(embe
     with pytest.raises(ConfigError, match=r"is now 0.25, outside its new limits"):
         pipeline.apply()
     edit(confdir, "0.2]", "0.9]\nfps.gain = 0.8")
-    pipeline.apply()
+    assert "update integ: limits" in map(str, pipeline.apply())
     pipeline.state()
     assert is_closed(pipeline)
     assert guard_of(pipeline).trip is None
@@ -176,3 +180,15 @@ def test_a_plan_cannot_write_beyond_a_streams_limits_and_teardown_leaves_it_safe
         assert (dm.data == 4).all()
     assert "safe dm" in verbs(pipeline.teardown())
     assert is_safe(embedded)
+
+
+def test_a_safe_frame_keeps_to_the_limits_that_another_pipeline_gives_its_stream(embedded):
+    bench, _ = linked(embedded, "one")
+    edit(embedded.folder / "bench-conf", "[streams.channel0]", "[streams.channel0]\nlimits = [-0.1, 0.1]")
+    with pytest.raises(ConfigError, match=r"leave out 0.25, the safe frame of channel0 in one"):
+        bench.apply()
+    Pipeline("one").teardown()
+    edit(embedded.folder / "bench-conf", "[streams.channel0]", "[streams.channel0]\nsafe = 0")
+    bench.apply()
+    with pytest.raises(ConfigError, match="the limits of channel0 in bench"):
+        Pipeline("one").up("sim")

@@ -100,12 +100,14 @@ def test_after_a_power_cut_it_is_cold(embedded):
     assert state(pipeline) == "running"
 
 
-@pytest.mark.parametrize("elsewhere", ["a folder", "no folder"])
+@pytest.mark.parametrize("elsewhere", ["a folder", "no folder", "and no note of where"])
 def test_from_a_shell_with_another_shared_memory(machine, elsewhere):
     pipeline = closed(machine)
     other = machine.folder / "other"
-    if elsewhere == "a folder":
+    if elsewhere != "no folder":
         other.mkdir()
+    if elsewhere == "and no note of where":  # as when 0.1.0 deployed it
+        shutil.rmtree(pipeline.rootdir / ".deployed")
 
     def there(*words):
         return machine.run("milk-pipes", *words, "-p", "demo", env={**os.environ, "MILK_SHM_DIR": str(other)})
@@ -113,6 +115,11 @@ def test_from_a_shell_with_another_shared_memory(machine, elsewhere):
     seen = there("state", "--no-rates")
     assert "demo: running" in seen.stdout
     assert f"deployed in {machine.shm}" in seen.stderr
+    if other.exists():
+        everything = machine.run(
+            "milk-pipes", "open", "--all", env={**os.environ, "MILK_SHM_DIR": str(other)}
+        )
+        assert f"{pipeline.rootdir} runs in another MILK_SHM_DIR" in everything.stderr
     there("open")
     assert not is_closed(pipeline)
     assert is_safe(machine)

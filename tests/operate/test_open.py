@@ -11,6 +11,7 @@ from milk_pipes import MilkPipesError, Pipeline, open_all
 from milk_pipes.engine.engines import open_engine
 from rig import (
     FILES,
+    MIRROR,
     SAFE,
     close,
     closed,
@@ -204,7 +205,8 @@ def test_open_takes_one_pipeline_and_open_all_every_one(embedded):
     assert is_safe(embedded, "channel1")
     assert journal(two)[-2]["subject"] == "integ.loopON"
     close(two)
-    embedded.run("milk-pipes", "open", "--all")
+    assert "open --all" in embedded.run("milk-pipes", "open", status=1).stderr
+    embedded.run("milk-pipes", "open", "two")
     assert not is_closed(two)
 
 
@@ -219,3 +221,29 @@ def test_a_safe_frame_that_does_not_fit_spoils_no_other(embedded):
     with pytest.raises(MilkPipesError, match="does not fit a stream of 4x3 float32"):
         pipeline.open()
     assert (embedded.read("dm") == SAFE).all()
+
+
+def test_a_frame_that_is_very_late_is_left_to_the_guard(embedded):
+    pipeline = closed(embedded, loop(integ="fps.lag = 1.0"))
+    with pipeline.stream("dm") as dm:
+        assert dm.wait(30)
+        pipeline.open()
+        assert embedded.heard.said("integ is still busy")
+        count = dm.count
+        eventually(lambda: dm.count >= count + 2 and is_safe(embedded))
+
+
+def test_a_plan_may_open_its_own_loop(embedded):
+    task = "def careful(pipeline):\n    pipeline.open()\n    time.sleep(0.1)\n"
+    files = {**FILES, "scripts/plans.py": FILES["scripts/plans.py"] + task}
+    pipeline = embedded.running(loop(rest='[plans.careful]\nsteps = ["careful"]'), files)
+    assert "run       careful" in embedded.run("milk-pipes", "careful", "-p", pipeline.name).stdout
+
+
+def test_opening_the_mirrors_pipeline_interrupts_a_plan_that_pokes_it_through_a_link(embedded):
+    mirror = embedded.running(MIRROR.replace("streams.dm", "streams.channel"), name="mirror", loop=2)
+    closed(embedded, loop(rest='[systemlinkage.real]\ndm = "channel"\n'), link="real")
+    with in_background("poke", "-p", "demo", until="poking") as plan:
+        assert "interrupt demo/plan" in verbs(mirror.open())
+        assert plan.wait(30) == 130
+    assert is_safe(embedded, "channel")

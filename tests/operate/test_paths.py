@@ -1,13 +1,15 @@
 """Only `set` closes a loop: no stop, start or deploy gets round that, in any pipeline."""
 
 import signal
+from contextlib import suppress
 
 import pytest
 
-from milk_pipes import ConfigError, Pipeline
+from milk_pipes import ConfigError, MilkPipesError, Pipeline
 from rig import (
     FILES,
     INTEGRATOR_UNIT,
+    camera,
     client,
     close,
     closed,
@@ -18,6 +20,7 @@ from rig import (
     loop,
     refusal,
     signal_unit,
+    trips,
 )
 from support import INPUT, delay, edit, eventually, flows, journal, kill, pids, state, verbs
 
@@ -112,9 +115,12 @@ def test_a_pipeline_that_only_provides_the_mirror_counts_too(embedded):
     assert (embedded.read("channel") == 0).all()
 
 
-def test_two_loops_may_read_one_stream_and_not_write_one(embedded):
+@pytest.mark.parametrize("autostart", ["true", "false"])
+def test_two_loops_may_read_one_stream_and_not_write_one(embedded, autostart):
     _, one = linked(embedded, "one")
-    two = embedded.pipeline(client("two", "channel0"), dict(FILES), name="two", loop=3)
+    two = embedded.pipeline(
+        f"defaults.autostart = {autostart}\n" + client("two", "channel0"), dict(FILES), name="two", loop=3
+    )
     with pytest.raises(ConfigError, match="integ of pipeline one writes channel0 too"):
         two.up("sim")
     assert state(two) == "cold"
@@ -159,3 +165,29 @@ def test_state_shows_a_unit_that_is_frozen_or_clocked_and_silent(embedded):
     eventually(
         lambda: "cam: is frozen" in embedded.run("milk-pipes", "state", "--no-rates", "-p", "demo").stdout
     )
+
+
+def test_the_path_is_by_the_streams_that_a_unit_started_with(embedded):
+    second = camera(frames="wfs2").replace("units.cam]", "units.cam2]")
+    pipeline = embedded.running(loop("guard.stall = 2", rest=second), dict(FILES))
+    pipeline.set({"integ.source": "wfs2"})
+    pipeline.restart("integ")
+    close(pipeline)
+    pipeline.set({"integ.source": "wfs"})
+    assert "set integ.loopON" in verbs(pipeline.restart("cam2"))
+    close(pipeline)
+    pipeline.set({"cam2.shutter": True})
+    trips(pipeline, "wfs2 has stalled")
+
+
+def test_a_start_that_waits_for_a_unit_off_the_path_does_not_keep_the_loop_open(embedded):
+    slow = '[compute_units.slow]\ncommand = ["sleep", "200"]\nready = { log = "never", timeout = 200 }\n'
+    pipeline = embedded.pipeline(loop(rest=slow), dict(FILES))
+
+    def closes():
+        with suppress(MilkPipesError):
+            return state(pipeline) == "running" and pipeline.set({"integ.loopON": True})
+
+    with in_background("up", "-p", "demo") as up:
+        eventually(closes, 60)
+        assert up.poll() is None

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from milk_pipes import ConfigError, MilkPipesError
+from milk_pipes import ConfigError, MilkPipesError, check
 from support import GAIN_UNIT, INPUT, delay, edit, flows, gain, journal, kill, pids, state, verbs
 
 SERVER = """
@@ -73,6 +73,15 @@ def test_one_that_is_not_ready_in_time_is_stopped_and_holds_back_those_after_it(
     assert embedded.commands("sleep 200") == []
     outcomes = {entry["subject"]: entry["outcome"] for entry in journal(pipeline) if entry["verb"] == "start"}
     assert outcomes == {"slow": "failed", "a": "skipped", "b": "skipped"}
+
+
+def test_the_stream_of_a_unit_that_was_not_ready_is_still_ours(embedded):
+    pipeline = embedded.pipeline(INPUT + gain(more='ready = { stream = "scalde", timeout = 3 }'))
+    with pytest.raises(MilkPipesError, match="was not ready"):
+        pipeline.up()
+    assert embedded.heard.said("no unit or link names scalde; did you mean scaled?")
+    pipeline.nuke()
+    assert list(embedded.shm.glob("*.im.shm")) == []
 
 
 def test_a_port_that_is_taken_is_not_mistaken_for_ready(embedded, port):
@@ -164,3 +173,9 @@ def test_a_restart_that_could_not_start_its_unit_does_not_stop_it(embedded):
         pipeline.restart("amp")
     assert pids(pipeline) == before
     assert state(pipeline) == "running"
+
+
+def test_after_against_the_data_flow_is_found_beforehand(embedded):
+    text = INPUT + delay("a", "input", "middle", more='after = ["b"]') + delay("b", "middle", "output")
+    (problem,) = check(embedded.confdir(text)).errors
+    assert "b cannot start before a has made a trigger stream" in problem.why

@@ -106,7 +106,8 @@ def _carry_batch(work: Work, batch: list[Change]) -> None:
     try:
         with ExitStack() as stack:
             if disturbance := Disturbance.of(batch):
-                stack.enter_context(carry.precaution.loops_held_open(work.site, report, disturbance))
+                held_open = carry.precaution.loops_held_open(work.site, report, disturbance)
+                work.has_started = stack.enter_context(held_open)
             work.record(partial(reduce, bookkeeping.before, batch))
             for result in carrier_of(batch[0])(work, batch):
                 results.append(result)

@@ -12,6 +12,7 @@ from milk_config import MilkPipesError
 from milk_config.tree import toml_text
 from milk_pipes.engine import header
 from milk_pipes.engine.params import FpsError, FpsState, Value, off_value
+from milk_pipes.operate import host
 from milk_pipes.operate.carry.report import Report
 from milk_pipes.operate.decide import paths, switches
 from milk_pipes.operate.host.site import Site
@@ -21,14 +22,14 @@ from milk_pipes.operate.model.wiring import RuledStream, UnitRef, Wiring
 from milk_pipes.system.interruptions import interrupt
 from milk_pipes.system.listener import QUIET, Action, Failure, Outcome
 from milk_pipes.system.locks import is_locked
-from milk_pipes.system.processes import process_of
+from milk_pipes.system.processes import Process, is_frozen, process_of
 from milk_pipes.system.waiting import wait_for
 
 if TYPE_CHECKING:
     from milk_pipes.engine.raw_stream import RawStream
 
 # A frame that was on its way as the switch went off may land on the safe frame.
-_SETTLING_SECONDS = 0.25  # the longest that it is waited for
+_SETTLING_SECONDS = 0.25  # the longest that a command waits for it; then the guard takes over
 _UNSEEN_SECONDS = 0.05  # the wait for a unit that holds no semaphore, and so does not show when it is idle
 
 
@@ -37,6 +38,14 @@ class _Step(NamedTuple):
     action: Action  # as that pipeline words it
     value: Value | None = None
     error: Exception | None = None
+
+
+class _Carrier(NamedTuple):
+    """A unit that may yet write."""
+
+    unit: UnitRef
+    process: Process | None  # None if its FPS may not be read
+    trigger: str
 
 
 class Opening:
@@ -49,8 +58,9 @@ class Opening:
         self._report = report
         self._tried: set[UnitRef] = set()
         self._untold: list[_Step] = []
+        self._missing: list[str] = []
         self._frames: list[tuple[RawStream, bytes]] = []
-        self._carriers: list[tuple[int, str]] = []  # the pid and the trigger of each that may yet write
+        self._carriers: list[_Carrier] = []
         self._written_at = 0.0
 
     def turn_off(self, units: Iterable[UnitRef], why: str = "") -> None:
@@ -89,6 +99,8 @@ class Opening:
         """It is not waited for. When it has cleaned up, it makes safe again by itself."""
         theirs = self._site.neighbour(self._claims[pipeline])
         step = _Step(pipeline, Action("interrupt", "plan"))
+        if step in self._untold:
+            return
         try:
             if interrupt(theirs.plan_door, "`milk-pipes open`"):
                 self._untold.append(step)
@@ -118,8 +130,9 @@ class Opening:
         self._written_at = time.monotonic()
         for ref in paths.carriers(wiring, self.opened, written):
             fps = self._read(ref)
-            if not fps or process_of(fps.run_pid):
-                self._carriers.append((fps.run_pid if fps else 0, wiring.flows[ref].trigger))
+            process = process_of(fps.run_pid) if fps else None
+            if process or not fps:
+                self._carriers.append(_Carrier(ref, process, wiring.flows[ref].trigger))
 
     def _write_safe(self, ruled: RuledStream) -> bool:
         """A stream that does not exist drives nothing, and is passed over."""
@@ -128,6 +141,7 @@ class Opening:
         try:
             stream = self._site.shm.stream(ruled.name)
             if not stream:
+                self._missing.append(ruled.name)
                 return False
             frame = ruled.rule.safe.as_bytes(stream.layout)
         except (MilkPipesError, OSError) as error:
@@ -142,14 +156,21 @@ class Opening:
     def has_settled(self) -> bool:
         """Whether every frame that was on its way has landed, as far as can be told. It does not wait."""
         waited = time.monotonic() - self._written_at
-        while self._carriers and self._is_idle(*self._carriers[0], waited):
+        while self._carriers and self._is_idle(self._carriers[0], waited):
             self._carriers.pop(0)
-        return not self._carriers or waited > _SETTLING_SECONDS
+        return not self._carriers
 
-    def _is_idle(self, pid: int, trigger: str, waited: float) -> bool:
+    def _is_idle(self, carrier: _Carrier, waited: float) -> bool:
+        _, process, trigger = carrier
+        if process and (is_frozen(process) or not process.is_alive()):
+            return not process.is_alive()
         semaphore = None
         with suppress(OSError):
-            semaphore = header.semaphore_of(self._site.stream_path(trigger), pid) if trigger and pid else None
+            semaphore = (
+                header.semaphore_of(self._site.stream_path(trigger), process.pid)
+                if trigger and process
+                else None
+            )
         if not semaphore:
             return waited > _UNSEEN_SECONDS
         return semaphore.waiters > 0 and not semaphore.backlog
@@ -163,8 +184,19 @@ class Opening:
     def conclude(self) -> None:
         self.tell()
         if self._frames:
-            wait_for(self.has_settled, _SETTLING_SECONDS)
+            has_settled = wait_for(self.has_settled, _SETTLING_SECONDS)
             self.mend()
+            if not has_settled:
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        busy = self._carriers[0].unit.seen_from(self._site.name)
+        self._report.warn(
+            f"{busy} is still busy, and may yet write; the guard makes safe again once it is idle"
+        )
+        for ref in self.opened:
+            theirs = self._site.neighbour(self._claims[ref.pipeline])
+            host.guard_line.nudge(theirs, just_opened=[ref.unit])
 
     def tell(self) -> None:
         """What was done to another pipeline goes into its journal too."""
@@ -179,6 +211,10 @@ class Opening:
                 self.errors.append(f"{action.verb} {action.subject} failed: {step.error}")
         self._untold = []
         self._report.tell()
+        while self.opened and self._missing:
+            self._report.warn(
+                f"stream {self._missing.pop()} does not exist, so it did not get its safe frame"
+            )
 
     def raise_errors(self) -> None:
         if self.errors:

@@ -4,7 +4,7 @@
 looks at the other's: a `set` that sees a change in hand refuses, and a change that sees a `set` lets it end.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
@@ -40,10 +40,13 @@ def is_in_hand(site: Site, ref: UnitRef) -> bool:
 
 
 @contextmanager
-def loops_held_open(site: Site, report: Report, disturbance: Disturbance) -> Iterator[None]:
-    """A stop goes ahead even if a loop cannot be opened, since it is the way to make that one safe."""
+def loops_held_open(site: Site, report: Report, disturbance: Disturbance) -> Iterator[Callable[[str], None]]:
+    """A stop goes ahead even if a loop cannot be opened, since it is the way to make that one safe.
+
+    The block is given a function to call with each unit that it is done with.
+    """
     raised = [_unit_flag(UnitRef(site.name, unit)) for unit in disturbance.units]
-    with flags.flying(site.shm_dir, [*raised, *map(_stream_flag, disturbance.streams)]):
+    with flags.flying(site.shm_dir, [*raised, *map(_stream_flag, disturbance.streams)]) as lower:
         wait_for(lambda: not flags.is_flying(site.shm_dir, _CLOSING), _CLOSING_SECONDS)
         claims = claims_of_this_boot(site.shm_dir)
         opening = Opening(site, claims, report)
@@ -52,7 +55,7 @@ def loops_held_open(site: Site, report: Report, disturbance: Disturbance) -> Ite
             opening.raise_errors()
         for error in opening.errors:
             report.warn(error)
-        yield
+        yield lambda unit: lower(_unit_flag(UnitRef(site.name, unit)))
         if disturbance.verb == "stops":
             opening.mend()
 

@@ -1,9 +1,8 @@
 """Starting conf and run processes, and knowing that they have started."""
 
-import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial, reduce
 from pathlib import Path
@@ -12,7 +11,8 @@ from milk_config import MilkPipesError
 from milk_config.terms import Ready
 from milk_pipes.engine import header
 from milk_pipes.engine.ledger import links_in
-from milk_pipes.operate.carry.stop import stop_run
+from milk_pipes.engine.params import Value
+from milk_pipes.operate.carry.stop import clear_away, stop_run
 from milk_pipes.operate.carry.work import Result, Work
 from milk_pipes.operate.decide import bookkeeping
 from milk_pipes.operate.decide.starts import feeders, writers_by_stream
@@ -22,21 +22,19 @@ from milk_pipes.operate.host.marks import mark_of, marked_pids
 from milk_pipes.operate.host.scripts import Launch
 from milk_pipes.operate.host.tmux import server_of
 from milk_pipes.operate.host.windows import launch
-from milk_pipes.operate.model.changes import StartConf, StartRun, StopRun, UnitChange
-from milk_pipes.operate.model.flow import Flow
-from milk_pipes.operate.model.live import LiveUnit
+from milk_pipes.operate.model.changes import ClearAway, StartConf, StartRun, StopRun, UnitChange
+from milk_pipes.operate.model.flow import Flow, stream_names
+from milk_pipes.operate.model.live import Live, LiveUnit
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.observe.live import look
 from milk_pipes.operate.programs.conditions import Condition, condition_of
 from milk_pipes.operate.programs.kinds import DRIVERS
 from milk_pipes.operate.programs.protocol import Driver
-from milk_pipes.system import families
 from milk_pipes.system.listener import Outcome
 from milk_pipes.system.secrets import fetch_secrets
 from milk_pipes.system.waiting import patience, wait_for
 
 _FIRST_FRAMES_SECONDS = 0.1  # a mistake in a step shows only once frames come
-_LEFTOVER_SECONDS = 2  # between the signals to what an earlier run left
 _EXIT_STATUS_SECONDS = 1  # a worker's window records its exit status just after it ends
 
 
@@ -67,6 +65,7 @@ class _Start:
     flow: Flow  # empty for a conf process, which needs no stream
     after: tuple[str, ...] = ()
     ready: Ready | None = None
+    stream_names: Mapping[str, Value] = field(default_factory=dict)
     condition: Condition | None = None  # that of `ready`, from its launch until it has held
     ready_by: float = 0.0
     stage: Stage = Stage.WAITING
@@ -134,12 +133,12 @@ class _Starter:
         if self.role is Role.CONF:
             return _Start(change, driver, worker, Flow())
         unit = work.look_at(change.unit)
-        if unit.run.launched:  # and was not stopped by us, so it may have left a daemon
-            left = marked_pids(work.site).get((change.unit, self.role), ())
-            families.end(
-                families.ProcessTable().families(left), (signal.SIGTERM, signal.SIGKILL), _LEFTOVER_SECONDS
-            )
-        return _Start(change, driver, worker, unit.flow, spec.after, spec.ready)
+        if unit.run.launched and (change.unit, self.role) in marked_pids(work.site):  # it left a daemon
+            for result in clear_away(work, [ClearAway(change.unit, self.role, "what it left running")]):
+                if result.error:
+                    raise result.error
+        names = stream_names(spec, unit.fps.values) if unit.fps else {}
+        return _Start(change, driver, worker, unit.flow, spec.after, spec.ready, names)
 
     def _results(self) -> Iterator[Result]:
         for start in self._at(*_OUTCOMES):
@@ -174,7 +173,11 @@ class _Starter:
                 self._set_condition(start, start.ready)
         due = [start for start in due if start.stage is Stage.LAUNCHED]
         if self.role is Role.RUN:
-            work.record(partial(reduce, bookkeeping.before_launch, [start.name for start in due]))
+            work.record(
+                partial(
+                    reduce, bookkeeping.before_launch, [(start.name, start.stream_names) for start in due]
+                )
+            )
         launch(work.site, server_of(work.claim), self.role, [start.launch for start in due])
 
     def _set_condition(self, start: _Start, ready: Ready) -> None:
@@ -256,6 +259,8 @@ class _Starter:
                 self._fail_unready(start, start.condition)
             elif not start.condition and start.driver.is_ready(unit, self.role, now - start.alive_since):
                 start.stage = Stage.UP
+                if self.role is Role.RUN:
+                    self.work.has_started(start.name)
         elif worker.launched:
             start.gone_since = start.gone_since or now
             if worker.exit_status is not None or now > start.gone_since + _EXIT_STATUS_SECONDS:
@@ -275,6 +280,7 @@ class _Starter:
         """It is stopped, or the next command would take it for ready."""
         assert start.ready
         output = logs.quoted_output(logs.last_run(self._log(start)).output)
+        self._record_streams()  # while it can still be told which it made
         (stop,) = stop_run(self.work, [StopRun(start.name)])
         if isinstance(stop.error, KeyboardInterrupt):
             raise stop.error
@@ -312,11 +318,16 @@ class _Starter:
                 start.stage = Stage.LAUNCHED
             self._settle()
 
-    def _look_at_streams(self) -> None:
-        """Record the streams that the units made. A C unit makes its output anew even over a link."""
+    def _record_streams(self) -> Live:
+        """Those that the units have made."""
         live = look(self.work.site)
         if live.streams.ledger_is_unsaved:
             self.work.save_ledger(live.streams.ledger)
+        return live
+
+    def _look_at_streams(self) -> None:
+        """A C unit makes its output anew even over a link."""
+        live = self._record_streams()
         broken = {local: flaw for local, flaw in link_flaws(live).items() if local in self.links}
         for start in self._at(Stage.UP, Stage.FINISHED):
             for local in sorted(start.flow.named & broken.keys()):

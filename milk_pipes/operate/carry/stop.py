@@ -35,16 +35,12 @@ class _Stop:
     role: Role
     unit: LiveUnit | None  # None if only what it left running remains
     members: list[families.Member]
+    seconds: float  # that it has to end by itself
     forced_by: signal.Signals | None = None  # what it took, if asking was not enough
 
     @property
     def worker_pids(self) -> list[int]:
         return _live_pids(self.unit.worker(self.role)) if self.unit else []
-
-    @property
-    def seconds(self) -> float:
-        own = self.unit.spec.stop_timeout if self.unit and self.unit.spec else None
-        return own if own and self.role is Role.RUN else _STOP_TIMEOUT
 
     @property
     def survivors(self) -> list[families.Member]:
@@ -68,7 +64,9 @@ class _Stopper:
 
     def _prepared(self, change: StopRun | StopConf | ClearAway, role: Role) -> _Stop:
         unit = None if isinstance(change, ClearAway) else self.work.look_at(change.unit)
-        stop = _Stop(change, role, unit, [])
+        spec = self.work.applied.units.get(change.unit)
+        stop_timeout = spec.stop_timeout if spec and role is Role.RUN else None
+        stop = _Stop(change, role, unit, [], stop_timeout or _STOP_TIMEOUT)
         stop.members = self.table.families([*stop.worker_pids, *self.marked.get((change.unit, role), ())])
         return stop
 

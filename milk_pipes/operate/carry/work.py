@@ -55,6 +55,8 @@ class Work:
         self.report = report
         self.urgent = urgent
         self.seen = seen  # the units as they were when the changes were decided
+        #: Called with a unit that is up, so that it no longer keeps `set` from closing a loop.
+        self.has_started: Callable[[str], None] = lambda unit: None
         self.read_claim()
 
     def read_claim(self) -> None:
@@ -70,7 +72,7 @@ class Work:
 
     def look_at(self, unit: str) -> LiveUnit:
         """A unit as it is now."""
-        return look_at_unit(self.site, self.engine, unit, self.fps_name(unit), self.applied.units.get(unit))
+        return look_at_unit(self.site, self.engine, unit, self.fps_name(unit), self.applied)
 
     def look_at_streams(self) -> Streams:
         """The streams as they are now. Ours are those in the ledger."""

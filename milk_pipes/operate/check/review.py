@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from milk_config import ConfigError
 from milk_pipes.operate.check import confdir, machine, rules, streams, units
 from milk_pipes.operate.check.findings import Finding, Proposal, Severity, placed
+from milk_pipes.operate.model.applied import Claim
 from milk_pipes.operate.model.changes import Link, StartConf, StartRun
 from milk_pipes.operate.records.claim import all_claims
 from milk_pipes.system.listener import Listener
@@ -17,7 +18,8 @@ def review(proposal: Proposal) -> Iterator[Finding]:
     yield from units.single_steps(proposal)
     yield from units.start_order(proposal)
     yield from streams.outputs(proposal, others)
-    yield from streams.linked_outputs(proposal, others)
+    yield from streams.waits_in_a_circle(proposal)
+    yield from _between_pipelines(proposal, others)
     yield from machine.cpus(proposal)
     yield from confdir.idle_overrides(proposal)
     pending = streams.pending_hooks(proposal)
@@ -29,6 +31,12 @@ def review(proposal: Proposal) -> Iterator[Finding]:
     yield from machine.names(proposal)
     yield from machine.other_pipelines(proposal, others)
     yield from confdir.plans(proposal)
+
+
+def _between_pipelines(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
+    if others:
+        yield from streams.linked_outputs(proposal, others)
+        yield from rules.across_pipelines(proposal, others)
 
 
 def require_sound(proposal: Proposal, listener: Listener) -> None:
@@ -43,7 +51,7 @@ def require_sound_units(proposal: Proposal, names: Collection[str], listener: Li
         found += [*units.start_order(proposal), *streams.forgotten_linkage(proposal, starting)]
     if any(isinstance(change, Link | StartRun) for change in proposal.changes):
         others = all_claims(proposal.site.shm_dir, but=proposal.site.name)
-        found += [*streams.linked_outputs(proposal, others), *rules.safe_frames_fit(proposal)]
+        found += [*_between_pipelines(proposal, others), *rules.safe_frames_fit(proposal)]
     _require_no_error(proposal, found, listener)
 
 
@@ -54,7 +62,7 @@ def require_sound_linkage(proposal: Proposal, listener: Listener) -> None:
             proposal,
             [name for name in proposal.goal.settings.default_starts if name not in proposal.live.running],
         ),
-        *streams.linked_outputs(proposal, all_claims(proposal.site.shm_dir, but=proposal.site.name)),
+        *_between_pipelines(proposal, all_claims(proposal.site.shm_dir, but=proposal.site.name)),
         *rules.safe_frames_fit(proposal),
     ]
     if found:  # then with all else that is wrong

@@ -9,8 +9,9 @@ from milk_pipes.engine import header
 from milk_pipes.engine.params import Param, is_within
 from milk_pipes.engine.safe_frame import SafeFrame
 from milk_pipes.operate.check.findings import Finding, Proposal, Severity, error, warning
-from milk_pipes.operate.check.streams import source_file
+from milk_pipes.operate.check.streams import real_names_afterwards, source_file
 from milk_pipes.operate.host.sources import read_source
+from milk_pipes.operate.model.applied import Claim, StreamRule
 from milk_pipes.operate.model.changes import FillStream
 from milk_pipes.operate.model.flow import flow_of
 
@@ -19,7 +20,14 @@ _NO_LIMITS = Limits(-1.7e308, 1.7e308)  # but a safe frame is finite
 
 def stream_rules(proposal: Proposal, pending: Collection[str]) -> Iterator[Finding]:
     goal = proposal.goal
-    known = _known_streams(proposal) if proposal.config.streams else set()
+    awaited = {
+        name: spec.ready.stream for name, spec in goal.units.items() if spec.ready and spec.ready.stream
+    }
+    known = _known_streams(proposal) if proposal.config.streams or awaited else set()
+    for name, stream in awaited.items():
+        if stream not in known:
+            why = f"no unit or link names {stream}{suggest(stream, known)}"
+            yield warning(("compute_units", name, "ready", "stream"), why)
     for key, spec in proposal.config.streams.items():
         path = ("streams", key)
         if spec.name not in known:
@@ -46,6 +54,31 @@ def safe_frames_fit(proposal: Proposal) -> Iterator[Finding]:
             yield from _safe_frame(proposal, ("streams", key, "safe"), spec.name, rule.safe, _NO_LIMITS)
 
 
+def across_pipelines(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
+    """One pipeline's safe frame must be within the limits that another gives the same stream."""
+    real = real_names_afterwards(proposal)
+    theirs = [
+        (claim.name, real.get(name, name), rule)
+        for claim in others
+        for name, rule in claim.applied.settings.rules.items()
+    ]
+    for key, spec in proposal.config.streams.items():
+        ours = proposal.goal.settings.rules.get(spec.name, StreamRule())
+        for pipeline, stream, rule in theirs:
+            if stream != real.get(spec.name, spec.name):
+                continue
+            if ours.safe and rule.limits and _outside(ours.safe, rule.limits):
+                yield error(
+                    ("streams", key, "safe"),
+                    f"is outside {rule.limits}, the limits of {stream} in {pipeline}",
+                )
+            if ours.limits and rule.safe and _outside(rule.safe, ours.limits):
+                yield error(
+                    ("streams", key, "limits"),
+                    f"leave out {rule.safe}, the safe frame of {stream} in {pipeline}",
+                )
+
+
 def _known_streams(proposal: Proposal) -> set[str]:
     goal = proposal.goal
     known = {*goal.streams, *proposal.live.streams.files, *proposal.live.streams.links}
@@ -57,7 +90,7 @@ def _known_streams(proposal: Proposal) -> set[str]:
 def _safe_frame(
     proposal: Proposal, path: KeyPath, name: str, safe: SafeFrame, limits: Limits
 ) -> Iterator[Finding]:
-    if outside := [value for value in safe.values if not _admits(limits, value, bool(safe.source))]:
+    if outside := _outside(safe, limits):
         how = "not finite" if limits is _NO_LIMITS else f"outside its limits {limits}"
         yield error(path, f"holds {outside[0]:g}, which is {how}")
     elif layout := _layout_of(proposal, name):
@@ -67,9 +100,10 @@ def _safe_frame(
             yield error(path, str(misfit))
 
 
-def _admits(limits: Limits, value: float, is_from_a_file: bool) -> bool:
+def _outside(safe: SafeFrame, limits: Limits) -> list[float]:
     """A file may hold a limit as float32 rounds it."""
-    return limits.admit(value) or (is_from_a_file and is_within(Param("FLOAT32"), value, limits))
+    precision = Param("FLOAT32" if safe.source and limits is not _NO_LIMITS else "FLOAT64")
+    return [value for value in safe.values if not is_within(precision, value, limits)]
 
 
 def _layout_of(proposal: Proposal, name: str) -> header.Layout | None:

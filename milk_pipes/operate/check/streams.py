@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from milk_config.errors import suggest
 from milk_config.layout import is_confdir
@@ -11,6 +13,7 @@ from milk_pipes.engine.ledger import file_id, read_ledger
 from milk_pipes.operate.check.findings import Finding, Proposal, error, unchecked, warning
 from milk_pipes.operate.decide.ownership import why_not_fill, why_not_link
 from milk_pipes.operate.decide.paths import real_names
+from milk_pipes.operate.decide.starts import writers_by_stream
 from milk_pipes.operate.model.applied import Claim, ClaimFlaw, Settings
 from milk_pipes.operate.model.changes import FillStream, Link, StartRun
 from milk_pipes.operate.model.flow import Flow, flow_of
@@ -118,19 +121,12 @@ def outputs(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
 def linked_outputs(proposal: Proposal, others: Collection[Claim]) -> Iterator[Finding]:
     """Two pipelines whose loops would write one stream, which one of them at least reaches by a link."""
     goal = proposal.goal
-    links = {**proposal.live.streams.links, **goal.settings.links}
-    real = real_names(
-        {
-            local: remote
-            for local, remote in links.items()
-            if local in goal.settings.links or not proposal.live.streams.is_our_link(local)
-        }
-    )
+    real = real_names_afterwards(proposal)
     theirs = {}
     for claim in _of_this_boot(others):
-        for unit, stream in _default_writes(claim.applied.units, claim.applied.settings):
+        for unit, stream in _loop_writes(claim.applied.units, claim.applied.settings):
             theirs[real.get(stream, stream)] = (claim.name, unit, stream)
-    for name, stream in _default_writes(goal.units, goal.settings):
+    for name, stream in _loop_writes(goal.units, goal.settings):
         target = real.get(stream, stream)
         if target not in theirs:
             continue
@@ -142,9 +138,43 @@ def linked_outputs(proposal: Proposal, others: Collection[Claim]) -> Iterator[Fi
             yield error(_key_that_names(name, goal.units[name], stream), why)
 
 
-def _default_writes(specs: Mapping[str, UnitSpec], settings: Settings) -> list[tuple[str, str]]:
-    """Each unit that starts by default, with each stream that it writes."""
-    names = [name for name in settings.default_starts if name in specs]
+def real_names_afterwards(proposal: Proposal) -> dict[str, str]:
+    """Where each link of the machine leads, once ours are those of the goal."""
+    streams = proposal.live.streams
+    others = {local: remote for local, remote in streams.links.items() if streams.is_foreign_link(local)}
+    return real_names({**others, **proposal.goal.settings.links})
+
+
+def waits_in_a_circle(proposal: Proposal) -> Iterator[Finding]:
+    """A unit is to start `after` one whose trigger stream would exist only once the first had started."""
+    goal = proposal.goal
+    if not any(spec.after for spec in goal.units.values()):
+        return
+    flows = {name: flow_of(spec) for name, spec in goal.units.items()}
+    writers = writers_by_stream(flows, {})
+    there = {
+        *goal.streams,
+        *proposal.live.streams.files,
+        *(local for links in goal.linkages.values() for local in links),
+    }
+    waits_for = {name: list(spec.after) for name, spec in goal.units.items()}
+    for name, flow in flows.items():
+        if flow.trigger not in there and len(writers.get(flow.trigger, ())) == 1:
+            waits_for[name] += writers[flow.trigger]
+    try:
+        TopologicalSorter(waits_for).prepare()
+    except CycleError as cycle:
+        ring = cycle.args[1][::-1]
+        for name, other in pairwise(ring):
+            if other in goal.units[name].after:
+                circle = " waits for ".join(ring)
+                why = f"{other} cannot start before {name} has made a trigger stream: {circle}"
+                yield error(("compute_units", name, "after"), why)
+
+
+def _loop_writes(specs: Mapping[str, UnitSpec], settings: Settings) -> list[tuple[str, str]]:
+    """Each unit that starts by default or has a switch, with each stream that it writes."""
+    names = [name for name, spec in specs.items() if name in settings.default_starts or spec.closes_a_loop]
     return [(name, stream) for name in names for stream in flow_of(specs[name]).writes]
 
 

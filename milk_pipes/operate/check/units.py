@@ -76,6 +76,10 @@ def _limits(spec: UnitSpec, configured: Mapping[str, Value], path: KeyPath) -> I
                 yield error(
                     at, f"the default, {toml_text(default)}, is outside {limits}; give fps.{key} a value"
                 )
+        if limits.low <= limits.high and spec.limits.get(key, limits) != limits:
+            yield warning(
+                at, f"{spec.program.words[0]} has limits of its own, so those in force are {limits}"
+            )
 
 
 def _hint(key: str, spec: UnitSpec) -> str:

@@ -7,7 +7,7 @@ from milk_pipes.operate import commands
 from milk_pipes.operate.carry.opening import Opening
 from milk_pipes.operate.carry.report import Report
 from milk_pipes.operate.decide import paths
-from milk_pipes.operate.host.marks import marked_sites
+from milk_pipes.operate.host.marks import marked_rootdirs, marked_sites
 from milk_pipes.operate.host.site import NO_ROOTDIR, Site
 from milk_pipes.operate.model.applied import Claim, ClaimFlaw
 from milk_pipes.operate.model.wiring import UnitRef
@@ -24,6 +24,13 @@ def open_all(*, listener: Listener = QUIET) -> list[Action]:
     for each in unclaimed:  # its shared memory was emptied
         claims[each.name] = Claim(each.name, rootdir=each.rootdir, flaw=ClaimFlaw.DAMAGED)
     _open(site, report, claims, list(claims), interrupting=True)
+    if claims:
+        return report.done
+    listener.warning(f"no pipeline is deployed in {site.shm_dir}")
+    for rootdir in marked_rootdirs():
+        listener.warning(
+            f"{rootdir} runs in another MILK_SHM_DIR; `milk-pipes open -p` with that folder opens it"
+        )
     return report.done
 
 
@@ -67,8 +74,14 @@ def _switched_units(claims: Mapping[str, Claim], names: Collection[str]) -> list
 
 
 def _leave_safe(site: Site, opening: Opening, claims: Mapping[str, Claim], names: Collection[str]) -> None:
-    """Another pipeline's loop that drives one of our safe streams would overwrite it, so that opens too."""
+    """Another pipeline's loop that drives one of our safe streams would overwrite it, so that opens too.
+
+    So would a plan of one that links to it.
+    """
     wiring = paths.wiring_of(claims, links_in(site.shm_dir), {})
     for stream in paths.safe_streams(wiring, names, opened=()):
         opening.turn_off(paths.loops_driving(wiring, stream.real), f"as it drives {stream.real}")
+        for name in claims.keys() - names:
+            if stream.real in map(wiring.real, claims[name].applied.settings.links):
+                opening.interrupt_plan(name)
     opening.leave_safe(wiring, names, {*_switched_units(claims, names), *opening.opened})

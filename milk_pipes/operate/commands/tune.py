@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 from milk_config import ConfigError, MilkPipesError, Problem
@@ -21,9 +20,8 @@ def set_values(job: Job, given: Mapping[str, Any]) -> None:
     """Every name and value is checked before any is written. It does not take the pipeline's lock."""
     claim, units = job.look_at_few({ParamRef.parse(dotted).unit for dotted in given})
     claim = job.require_deployed(claim)
-    for name, unit in units.items():
-        if not unit.spec:  # its limits and its switches hold all the same
-            units[name] = replace(unit, spec=commands.unrecorded.stand_in_spec(job, name, unit))
+    if not all(unit.spec for unit in units.values()):
+        units = commands.unrecorded.with_specs(job, units, [ParamRef.parse(dotted) for dotted in given])
     values = {}
     problems = []
     for dotted, typed in given.items():
@@ -33,6 +31,11 @@ def set_values(job: Job, given: Mapping[str, Any]) -> None:
         except MilkPipesError as error:
             problems.append(Problem(dotted, str(error)))
     if problems:
+        for ref, value in values.items():
+            if switches.turns_off(units[ref.unit].spec, ref.key, value):
+                job.listener.warning(
+                    f"nothing is written, so {ref} is not turned off; `milk-pipes open` does that"
+                )
         raise ConfigError(problems)
     # No snapshot comes first: these values are what the operator wants in place of the old.
     admitted = gate.admit(changes_by_hand(units, values), units, Authority.OPERATOR)

@@ -1,7 +1,8 @@
 """Making safe when our records, or a unit's FPS, are lost. The configuration stands in for the records."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from milk_config import MilkPipesError
 from milk_config.terms import DEFAULT_SWITCH
@@ -11,20 +12,21 @@ from milk_pipes.operate.commands.job import Job
 from milk_pipes.operate.commands.view import View
 from milk_pipes.operate.decide.leftovers import leftovers
 from milk_pipes.operate.decide.state import PipelineState, state_of
+from milk_pipes.operate.decide.switches import is_switch
 from milk_pipes.operate.host.marks import marked_pids
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.applied import Applied, Claim, Settings
 from milk_pipes.operate.model.changes import StopRun
 from milk_pipes.operate.model.goal import configured_spec
 from milk_pipes.operate.model.live import Live, LiveUnit
-from milk_pipes.operate.model.units import Program, ProgramKind, Role, Signature, UnitSpec
+from milk_pipes.operate.model.units import ParamRef, Program, ProgramKind, Role, Signature, UnitSpec
 from milk_pipes.operate.model.wiring import UnitRef
 from milk_pipes.system.listener import QUIET
 
 _OUT_OF_REACH = "its switch cannot be reached"
 
 
-def stand_in_spec(view: View, name: str, unit: LiveUnit) -> UnitSpec | None:
+def _stand_in_spec(view: View, name: str, unit: LiveUnit) -> UnitSpec | None:
     """From the configuration and the FPS alone, so that no program is run. None if that lacks the unit."""
     config = view.config_if_any()
     if not config or name not in config.compute_units:
@@ -33,6 +35,17 @@ def stand_in_spec(view: View, name: str, unit: LiveUnit) -> UnitSpec | None:
     program = Program.of(config.compute_units[name])
     kind = ProgramKind.FPSEXEC if config.compute_units[name].exec else ProgramKind.COMMAND
     return configured_spec(config, name, kind, program, signature)
+
+
+def with_specs(view: View, units: Mapping[str, LiveUnit], refs: Iterable[ParamRef]) -> dict[str, LiveUnit]:
+    """For `set` of these parameters, whose limits and switches hold although the record is lost.
+
+    A program is asked for its own limits, unless only switches are set: those must not wait.
+    """
+    specs = {name: unit.spec or _stand_in_spec(view, name, unit) for name, unit in units.items()}
+    if not all(is_switch(specs.get(ref.unit), ref.key) for ref in refs):
+        specs |= {name: spec for name, spec in view.specs(view.look()).items() if spec.signature}
+    return {name: replace(unit, spec=specs[name]) for name, unit in units.items()}
 
 
 def open_by_configuration(site: Site, claims: dict[str, Claim], opening: Opening) -> None:
@@ -47,7 +60,7 @@ def open_by_configuration(site: Site, claims: dict[str, Claim], opening: Opening
         return
     specs = {}
     for name, unit in live.units.items():
-        spec = unit.spec or stand_in_spec(view, name, unit)
+        spec = unit.spec or _stand_in_spec(view, name, unit)
         if not spec and unit.is_running:
             lost = "its record and its configuration are both lost"
             opening.errors.append(

@@ -3,8 +3,9 @@
 The first says what is no longer certain, so that a command killed in between leaves nothing assumed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from milk_pipes.engine.params import Value
 from milk_pipes.operate.decide.tuning import Tuned
 from milk_pipes.operate.model.applied import Applied
 from milk_pipes.operate.model.changes import (
@@ -82,11 +83,16 @@ def after(applied: Applied, change: Change) -> Applied:
     return applied
 
 
-def before_launch(applied: Applied, unit: str) -> Applied:
-    """For a StartRun. It may wait long for its streams and be given up, so this comes later than `before`."""
+def before_launch(applied: Applied, launch: tuple[str, Mapping[str, Value]]) -> Applied:
+    """For a StartRun. It may wait long for its streams and be given up, so this comes later than `before`.
+
+    `launch` is the unit, and the stream names in its FPS.
+    """
+    unit, stream_names = launch
     return applied._replace(
         start_order=(*_without(applied.start_order, unit), unit),
         awaiting_start=_of_other_units(applied.awaiting_start, unit),
+        started_with={**applied.started_with, unit: stream_names},
     )
 
 
@@ -104,6 +110,7 @@ def _without_unit(applied: Applied, unit: str) -> Applied:
         initialised=applied.initialised - {unit},
         start_order=_without(applied.start_order, unit),
         to_start=_without(applied.to_start, unit),
+        started_with={name: names for name, names in applied.started_with.items() if name != unit},
         set_by_hand=_of_other_units(applied.set_by_hand, unit),
         awaiting_start=_of_other_units(applied.awaiting_start, unit),
         carried_over=_values_of_other_units(applied.carried_over, unit),

@@ -30,6 +30,8 @@ from milk_pipes.operate.model.goal import Goal
 from milk_pipes.operate.model.live import Live, LiveUnit, Streams
 from milk_pipes.operate.model.units import ParamRef, UnitSpec
 
+_RECORDED_KEYS = ("switches", "limits", "reads", "writes", "after", "ready", "stop_timeout", "respawn")
+
 
 def compare(goal: Goal, live: Live) -> list[Change]:
     """Everything but the starts. A StopRun is a running unit that is in the way, with the reason."""
@@ -81,8 +83,16 @@ def _claim_changes(goal: Goal, live: Live) -> list[Change]:
     elif goal.units.keys() - applied.units.keys() or goal.streams.keys() - applied.streams.keys():
         changes.append(ExtendClaim(goal))
     if goal.settings != applied.settings or goal.streams.keys() != applied.streams.keys():
-        changes.append(RecordSettings(goal.settings, tuple(goal.streams)))
+        changes.append(RecordSettings(goal.settings, tuple(goal.streams), _edited_settings(goal, live)))
     return changes
+
+
+def _edited_settings(goal: Goal, live: Live) -> tuple[str, ...]:
+    if not live.claim:
+        return ()
+    old, new = live.applied.settings, goal.settings
+    streams = [name for name in {**old.rules, **new.rules} if old.rules.get(name) != new.rules.get(name)]
+    return (*streams, "guard") if old.guard != new.guard else tuple(streams)
 
 
 def link_changes(wanted: Mapping[str, str], streams: Streams) -> list[Change]:
@@ -163,7 +173,11 @@ def _kept_unit(name: str, unit: LiveUnit, old: UnitSpec, new: UnitSpec, live: Li
         if conf_must_stop or not unit.conf.process:
             changes.append(StartConf(name))
     if new != old:
-        changes.append(RecordUnit(name, new))
+        changes.append(
+            RecordUnit(
+                name, new, tuple(key for key in _RECORDED_KEYS if getattr(old, key) != getattr(new, key))
+            )
+        )
     return changes
 
 

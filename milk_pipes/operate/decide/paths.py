@@ -25,7 +25,7 @@ def real_names(links: Mapping[str, str]) -> dict[str, str]:
 
 
 def wiring_of(claims: Mapping[str, Claim], links: Mapping[str, str], live: Mapping[UnitRef, Flow]) -> Wiring:
-    """A tuned stream name takes effect only at a start, so both `live` and applied flows count."""
+    """A unit has the streams that are applied, and those that it uses: `live`, or else as it was started."""
     real = real_names(links)
 
     def by_real_names(*names: str) -> tuple[str, ...]:
@@ -39,6 +39,9 @@ def wiring_of(claims: Mapping[str, Claim], links: Mapping[str, str], live: Mappi
             ref = UnitRef(pipeline, name)
             applied = flow_of(spec)
             now = live.get(ref, applied)
+            started_with = claim.applied.started_with.get(name, {})
+            if ref not in live and any(spec.configured(key) != value for key, value in started_with.items()):
+                now = flow_of(spec, {**spec.defaults, **spec.values, **started_with})
             reads = by_real_names(*applied.reads, *now.reads)
             flows[ref] = now._replace(reads=reads, writes=by_real_names(*applied.writes, *now.writes))
             if spec.closes_a_loop:

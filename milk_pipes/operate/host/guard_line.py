@@ -33,6 +33,7 @@ class Question(NamedTuple):
 
     units: Collection[str] = ()
     written: Collection[str] = ()  # the values, by CU.PARAM, that are about to be replaced by sound ones
+    just_opened: Collection[str] = ()  # no question: these units' loops may have a frame on its way still
 
 
 def guard_argv(site: Site, *more: str) -> list[str]:
@@ -86,10 +87,10 @@ def stop_guard(site: Site, signals: Collection[int] = (signal.SIGTERM, signal.SI
             return
 
 
-def nudge(site: Site) -> None:
+def nudge(site: Site, just_opened: Collection[str] = ()) -> None:
     """Have it look again. It would do so soon anyway, so this neither waits nor fails."""
     with suppress(OSError):
-        _exchange(site, Question(), seconds=0)
+        _exchange(site, Question(just_opened=just_opened), seconds=0)
 
 
 def ask(site: Site, question: Question) -> list[str]:
@@ -113,7 +114,7 @@ def _exchange(site: Site, question: Question, seconds: float) -> list[str]:
         line.settimeout(seconds)
         line.bind("")  # any free name, for the answer
         line.connect(address)
-        line.send(json.dumps([list(question.units), list(question.written)]).encode())
+        line.send(json.dumps([list(names) for names in question]).encode())
         return list(json.loads(line.recv(_MESSAGE_BYTES)))
 
 
@@ -148,8 +149,7 @@ class Post:
         """With who asks."""
         message, asker = self.line.recvfrom(_MESSAGE_BYTES)
         with suppress(ValueError, TypeError):
-            units, written = json.loads(message)
-            return Question(list(map(str, units)), list(map(str, written))), asker
+            return Question(*(list(map(str, names)) for names in json.loads(message))), asker
         return Question(), asker
 
     def answer(self, asker: Any, reasons: list[str]) -> None:

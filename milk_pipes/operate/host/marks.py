@@ -52,6 +52,11 @@ def _belongs(mark: _Mark, rootdir: Path) -> bool:
     return mark.rootdir == str(rootdir) or not is_rootdir(mark.rootdir)
 
 
+def marked_rootdirs() -> list[str]:
+    """Of all pipelines that have a process, in any shared memory."""
+    return sorted({mark.rootdir for mark in _marks().values()})
+
+
 def marked_sites(shm: SharedMemory) -> dict[str, Site]:
     """By name, the pipelines that have a process in this shared memory. It needs none of their records."""
     found = {}

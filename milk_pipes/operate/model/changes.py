@@ -244,6 +244,10 @@ class RecordLedger(Change):
 class RecordSettings(Change):
     settings: Settings
     streams: tuple[str, ...]  # those that deploy makes
+    edited: tuple[str, ...] = ()  # as in RecordUnit
+
+    def action(self) -> Action | None:
+        return Action("update", ", ".join(self.edited)) if self.edited else None
 
 
 @dataclass(frozen=True)
@@ -258,6 +262,10 @@ class WidenLimits(UnitChange):
 class RecordUnit(UnitChange):
     unit: str
     spec: UnitSpec
+    edited: tuple[str, ...] = ()  # the keys that take effect by this alone, such as `limits`
+
+    def action(self) -> Action | None:
+        return Action("update", self.unit, ", ".join(self.edited)) if self.edited else None
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,17 @@ def flow_of(spec: UnitSpec, live_values: Mapping[str, Value] | None = None) -> F
     return Flow(tuple(dict.fromkeys(reads)), tuple(dict.fromkeys(writes)), trigger, frozenset(named))
 
 
+def stream_names(spec: UnitSpec, values: Mapping[str, Value]) -> dict[str, Value]:
+    """The values that `flow_of` takes for streams, and that a unit reads only as it starts."""
+    return {
+        key: value
+        for key, value in values.items()
+        if type(value) is str
+        and (key == TRIGGER_NAME or _names_a_stream(key, spec.params.get(key)))
+        and not spec.is_live(key)
+    }
+
+
 def _names_a_stream(key: str, param: Param | None) -> bool:
     if param is None:
         return bool(_STREAM_KEY.search(key))

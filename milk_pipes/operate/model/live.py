@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from milk_pipes.engine.header import Header, Layout
 from milk_pipes.engine.ledger import Ledger
-from milk_pipes.engine.params import FpsState
+from milk_pipes.engine.params import FpsState, Value
 from milk_pipes.operate.model.applied import Applied, Claim
 from milk_pipes.operate.model.flow import Flow, flow_of
 from milk_pipes.operate.model.units import Role, UnitSpec
@@ -66,6 +66,9 @@ class LiveUnit:
     fps_damage: str = ""  # why its FPS cannot be read, if so
     conf: Worker = field(default_factory=Worker)
     run: Worker = field(default_factory=Worker)
+    started_with: Mapping[str, Value] = field(
+        default_factory=dict
+    )  # the stream names that we last started it with
 
     @property
     def fps_exists(self) -> bool:
@@ -83,7 +86,10 @@ class LiveUnit:
     def flow(self) -> Flow:
         if not self.spec:
             return Flow()
-        return flow_of(self.spec, self.fps.values if self.fps else None)
+        if not self.fps:
+            return flow_of(self.spec)
+        in_use = self.started_with if self.run.launched_lives else {}  # whatever has been written since
+        return flow_of(self.spec, {**self.fps.values, **in_use})
 
     def worker(self, role: Role) -> Worker:
         return self.conf if role is Role.CONF else self.run

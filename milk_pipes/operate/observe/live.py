@@ -11,7 +11,7 @@ from milk_pipes.operate.host.marks import marked_pids, marked_sites
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.applied import Applied, Claim
 from milk_pipes.operate.model.live import Live, LiveUnit, Streams, Worker
-from milk_pipes.operate.model.units import Role, UnitSpec
+from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.observe.streams import read_streams
 from milk_pipes.operate.records.claim import all_claims, read_claim
 from milk_pipes.operate.records.whereabouts import read_whereabouts, spare_folder
@@ -67,11 +67,12 @@ def look_at_few(site: Site, names: Collection[str], read_config: ReadConfig) -> 
     if not specs.keys() >= set(names):
         return FewUnits(claim, _all_units(site, claim, read_config))
     engine = site.engine(claim)
-    units = {name: look_at_unit(site, engine, name, specs[name].fps_name, specs[name]) for name in names}
+    units = {name: look_at_unit(site, engine, name, specs[name].fps_name, claim.applied) for name in names}
     return FewUnits(claim, units)
 
 
-def look_at_unit(site: Site, engine: Engine, name: str, fps_name: str, spec: UnitSpec | None) -> LiveUnit:
+def look_at_unit(site: Site, engine: Engine, name: str, fps_name: str, applied: Applied) -> LiveUnit:
+    spec = applied.units.get(name)
     fps = None
     damage = ""
     if not spec or spec.signature:
@@ -86,6 +87,7 @@ def look_at_unit(site: Site, engine: Engine, name: str, fps_name: str, spec: Uni
         fps_damage=damage,
         conf=_worker(site, name, Role.CONF, fps_name, fps.conf_pid if fps else 0),
         run=_worker(site, name, Role.RUN, fps_name, fps.run_pid if fps else 0),
+        started_with=applied.started_with.get(name, {}),
     )
 
 
@@ -132,12 +134,12 @@ def _is_rival(claim: Claim, site: Site) -> bool:
 def _all_units(
     site: Site, claim: Claim | None, read_config: ReadConfig, marked: Collection[str] = ()
 ) -> dict[str, LiveUnit]:
-    specs = claim.applied.units if claim else {}
-    fps_names = {name: spec.fps_name for name, spec in specs.items()}
+    applied = claim.applied if claim else Applied()
+    fps_names = {name: spec.fps_name for name, spec in applied.units.items()}
     if not claim or claim.flaw:
         fps_names = _unrecorded_units(site, read_config(), marked) | fps_names
     engine = site.engine(claim)
-    return {name: look_at_unit(site, engine, name, fps_names[name], specs.get(name)) for name in fps_names}
+    return {name: look_at_unit(site, engine, name, fps_names[name], applied) for name in fps_names}
 
 
 def _unrecorded_units(site: Site, config: "Config | None", marked: Collection[str]) -> dict[str, str]:

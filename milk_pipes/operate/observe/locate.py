@@ -14,6 +14,7 @@ from milk_pipes.operate.host.marks import marked_sites
 from milk_pipes.operate.host.site import SharedMemory, Site, machine_shm_dir
 from milk_pipes.operate.records.claim import all_claims, read_claim
 from milk_pipes.operate.records.whereabouts import Whereabouts, read_whereabouts
+from milk_pipes.system.processes import pids_working_in, variable_of
 
 
 def locate(where: StrPath) -> Site:
@@ -39,13 +40,24 @@ def site_of(name: str, rootdir: Path, known: Site | None = None) -> Site:
     """
     whereabouts = read_whereabouts(rootdir)
     if not whereabouts:
-        return known or Site(name, rootdir)
+        return _site_of_workers(name, rootdir, known) or known or Site(name, rootdir)
     there = Site(name, rootdir, SharedMemory(whereabouts.shm_dir))
     if known and known.shm_dir == there.shm_dir:
         there = known
     if not _is_deployed(there, whereabouts):
         return known or Site(name, rootdir)
     return there
+
+
+def _site_of_workers(name: str, rootdir: Path, known: Site | None) -> Site | None:
+    """For a rootdir that does not say where it is deployed: its units work in it, and they know."""
+    if (known and known.rundir.exists()) or not os.path.isdir(rootdir / "work"):
+        return None
+    for folder in {variable_of(pid, "MILK_SHM_DIR") for pid in pids_working_in(rootdir / "work")} - {""}:
+        claim = read_claim(Path(folder), name)
+        if claim and claim.rootdir == rootdir:
+            return Site(name, rootdir, SharedMemory(Path(folder).resolve()))
+    return None
 
 
 def is_this_shells(site: Site) -> bool:

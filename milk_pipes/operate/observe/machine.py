@@ -18,7 +18,7 @@ def every_unit(site: Site, claims: Mapping[str, Claim]) -> Iterator[tuple[UnitRe
         theirs = site.neighbour(claim)
         for name, spec in claim.applied.units.items():
             try:
-                unit = look_at_unit(theirs, site.engine(claim), name, spec.fps_name, spec)
+                unit = look_at_unit(theirs, site.engine(claim), name, spec.fps_name, claim.applied)
             except (MilkPipesError, OSError):
                 unit = LiveUnit(spec.fps_name, spec, run=read_worker(theirs.rundir, name, Role.RUN))
             yield UnitRef(claim.name, name), unit

@@ -36,6 +36,7 @@ FULL = running(goal_with(a=FULL_UNIT, camera=CAMERA)).applied._replace(
     set_by_hand=refs("a.size", "b.gain"),
     awaiting_start=refs("a.size"),
     to_start=("b",),
+    started_with={"a": {"source": "input"}},
     in_snapshot=TUNING,
     carried_over=TUNING,
 )
