@@ -76,9 +76,9 @@ def close_again(pipeline):
         pipeline.set({"integ.loopON": True})
 
 def stubborn(pipeline):
-    print("poking", flush=True)
     while True:
         try:
+            print("poking", flush=True)
             time.sleep(200)
         except KeyboardInterrupt:
             pass

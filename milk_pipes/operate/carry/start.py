@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 
 from milk_config import MilkPipesError
@@ -173,11 +173,8 @@ class _Starter:
                 self._set_condition(start, start.ready)
         due = [start for start in due if start.stage is Stage.LAUNCHED]
         if self.role is Role.RUN:
-            work.record(
-                partial(
-                    reduce, bookkeeping.before_launch, [(start.name, start.stream_names) for start in due]
-                )
-            )
+            launched = {start.name: start.stream_names for start in due}
+            work.record(partial(bookkeeping.before_launch, launched=launched))
         launch(work.site, server_of(work.claim), self.role, [start.launch for start in due])
 
     def _set_condition(self, start: _Start, ready: Ready) -> None:

@@ -83,17 +83,18 @@ def after(applied: Applied, change: Change) -> Applied:
     return applied
 
 
-def before_launch(applied: Applied, launch: tuple[str, Mapping[str, Value]]) -> Applied:
-    """For a StartRun. It may wait long for its streams and be given up, so this comes later than `before`.
+def before_launch(applied: Applied, launched: Mapping[str, Mapping[str, Value]]) -> Applied:
+    """For StartRuns. One may wait long for its streams and be given up, so this comes later than `before`.
 
-    `launch` is the unit, and the stream names in its FPS.
+    `launched` has each unit, with the stream names in its FPS.
     """
-    unit, stream_names = launch
-    return applied._replace(
-        start_order=(*_without(applied.start_order, unit), unit),
-        awaiting_start=_of_other_units(applied.awaiting_start, unit),
-        started_with={**applied.started_with, unit: stream_names},
-    )
+    for unit, stream_names in launched.items():
+        applied = applied._replace(
+            start_order=(*_without(applied.start_order, unit), unit),
+            awaiting_start=_of_other_units(applied.awaiting_start, unit),
+            started_with={**applied.started_with, unit: stream_names},
+        )
+    return applied
 
 
 def _with_names_of(goal: Goal, applied: Applied) -> Applied:

@@ -173,12 +173,14 @@ def _kept_unit(name: str, unit: LiveUnit, old: UnitSpec, new: UnitSpec, live: Li
         if conf_must_stop or not unit.conf.process:
             changes.append(StartConf(name))
     if new != old:
-        changes.append(
-            RecordUnit(
-                name, new, tuple(key for key in _RECORDED_KEYS if getattr(old, key) != getattr(new, key))
-            )
-        )
+        changes.append(RecordUnit(name, new, _edited_keys(old, new)))
     return changes
+
+
+def _edited_keys(old: UnitSpec, new: UnitSpec) -> tuple[str, ...]:
+    if old.kind is not new.kind:  # each kind has its own defaults, and the unit is replaced anyway
+        return ()
+    return tuple(key for key in _RECORDED_KEYS if getattr(old, key) != getattr(new, key))
 
 
 def _fps_changes(name: str, unit: LiveUnit, old: UnitSpec, new: UnitSpec, live: Live) -> list[Change]:

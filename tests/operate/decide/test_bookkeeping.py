@@ -67,8 +67,9 @@ def test_a_command_that_ends_well_leaves_nothing_to_resume():
 
 def test_a_launch_puts_its_unit_last_and_ends_the_wait_of_its_values():
     waiting = APPLIED._replace(awaiting_start=refs("a.size", "b.size"))
-    expected = APPLIED._replace(start_order=("b", "a"), awaiting_start=refs("b.size"))
-    assert before_launch(waiting, "a") == expected
+    launched = {"a": {"source": "input"}}
+    expected = APPLIED._replace(start_order=("b", "a"), awaiting_start=refs("b.size"), started_with=launched)
+    assert before_launch(waiting, launched) == expected
 
 
 def test_tuning_is_carried_over_until_its_unit_has_an_fps_again():
