@@ -81,7 +81,7 @@ def opening(pipeline, about, switches):
             plan.wait()
 
     resolve = Job(["milk-pipeinit", "resolve", "b-rootdir"], at_rest)
-    command = Job(["milk-pipes", "open", "-p", "b"], close_and_ramp)
+    command = Job(["milk-pipes", "open", "b"], close_and_ramp)
     theirs, ours, call = race(15, resolve, command, Job(pipeline.open, close_and_ramp))
     at_rest()
     row(f"`open` during a plan, {about}", ours, "`resolve`", theirs, within=1.5)

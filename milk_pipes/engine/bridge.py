@@ -10,12 +10,15 @@ import signal
 import sys
 import threading
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO
 
 from milk_config import MilkPipesError
 from milk_pipes.engine import bridge_server
 from milk_pipes.engine.params import FpsError
+
+Request = tuple[str, str, str, Any]  # a verb, a folder, a name in it, and values
 
 
 class Bridge:
@@ -36,32 +39,45 @@ class Bridge:
                 pid = _spawn_server(its_input, its_output)
         self._end = weakref.finalize(self, _end, pid, self._requests, self._replies)
 
-    def call(self, request: str, folder: str, name: str, values: Any = None) -> Any:
-        with self._turn:
-            return self._call((request, folder, name, values))
+    def call(self, verb: str, folder: str, name: str, values: Any = None) -> Any:
+        (reply,) = self.call_each([(verb, folder, name, values)])
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
-    def _call(self, message: object) -> Any:
+    def call_each(self, requests: Sequence[Request]) -> list[Any]:
+        """For each request its answer, or its error. One that crashes pyMilk keeps no other from a try."""
+        replies: list[Any] = []
+        with self._turn:
+            while len(replies) < len(requests):
+                replies += self._until_a_crash(requests[len(replies) :])
+        return replies
+
+    def _until_a_crash(self, requests: Sequence[Request]) -> list[Any]:
         if not self._end.alive:
             self._start()
+        replies = []
         try:
-            pickle.dump(message, self._requests)
+            pickle.dump(requests, self._requests)
             self._requests.flush()
-            reply = pickle.load(self._replies)
+            for _ in requests:
+                replies.append(self._next_reply())
         except (EOFError, BrokenPipeError):
             self._end()
-            raise FpsError("pyMilk crashed on it: the file is cut short, or from another milk") from None
+            replies.append(FpsError("pyMilk crashed on it: the file is cut short, or from another milk"))
         except BaseException:
-            self._end()  # or the next call would get this one's reply
+            self._end()  # or the next call would get this one's replies
             raise
+        return replies
+
+    def _next_reply(self) -> Any:
+        reply = pickle.load(self._replies)
         if isinstance(reply, ImportError):
-            self._end()
             raise MilkPipesError(
                 f"the milk engine needs pyMilk, which does not import: {reply}. Install the site's pyMilk "
                 f"for {sys.executable}. A deployed pipeline keeps its engine; "
                 "a cold one can be rehearsed without milk, with MILK_PIPES_ENGINE=embedded"
             )
-        if isinstance(reply, Exception):
-            raise reply
         return reply
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from milk_pipes.engine.params import FpsError, read_state, turn_off, write_values
 
 
-def _answer(request: str, folder: str, name: str, values: Any) -> Any:
+def _answer(verb: str, folder: str, name: str, values: Any) -> Any:
     os.chdir(folder)  # MILK_SHM_DIR is ".", since pyMilk reads it only once
-    if request == "stream":
+    if verb == "stream":
         # The parent imports this module too, and must load neither numpy nor pyMilk.
         import numpy
         from pyMilk.interfacing.shm import SHM
@@ -20,9 +20,9 @@ def _answer(request: str, folder: str, name: str, values: Any) -> Any:
     from milk_pipes.engine.milk_fps import MilkFps  # loads pyMilk
 
     with closing(MilkFps(".", name)) as fps:
-        if request == "read":
+        if verb == "read":
             return read_state(fps)
-        if request == "turn off":
+        if verb == "turn off":
             return turn_off(fps, values)
         write_values(fps, values)
         return None
@@ -42,14 +42,15 @@ def serve() -> None:
         requests.read()
         return
     while requests.peek(1):
-        try:
-            reply = _answer(*pickle.load(requests))
-        except (FpsError, OSError) as error:
-            reply = error
-        except Exception as error:
-            reply = FpsError(f"pyMilk failed on it: {error or type(error).__name__}")
-        pickle.dump(reply, replies)
-        replies.flush()
+        for request in pickle.load(requests):
+            try:
+                reply = _answer(*request)
+            except (FpsError, OSError) as error:
+                reply = error
+            except Exception as error:
+                reply = FpsError(f"pyMilk failed on it: {error or type(error).__name__}")
+            pickle.dump(reply, replies)
+            replies.flush()  # before the next one can end this process
 
 
 if __name__ == "__main__":

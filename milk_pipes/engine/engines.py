@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,10 +11,26 @@ from milk_config import MilkPipesError
 from milk_pipes.engine import header
 from milk_pipes.engine.choice import EMBEDDED, FPS_SUFFIXES, MILK, chosen_engine, shm_folder
 from milk_pipes.engine.embedded_fps import EmbeddedFps
-from milk_pipes.engine.params import FpsState, Value, read_state, turn_off, write_values
+from milk_pipes.engine.params import Fps, FpsState, Value, read_state, turn_off, write_values
 from milk_pipes.system import files
 
 STATE_FOLDER = "pipe_state"  # in shared memory: what outlives a teardown
+
+TurnedOff = Mapping[str, Value] | Exception  # the switches of an FPS that were on, or why none could be told
+
+
+def turn_off_each(
+    switches: Mapping[str, Sequence[str]], opened: Callable[[str], AbstractContextManager[Fps]]
+) -> list[TurnedOff]:
+    """`Engine.turn_off`, for an engine that opens each FPS in this process."""
+    outcomes: list[TurnedOff] = []
+    for fps_name, keys in switches.items():
+        try:
+            with opened(fps_name) as fps:
+                outcomes.append(turn_off(fps, keys))
+        except (MilkPipesError, OSError) as error:
+            outcomes.append(error)
+    return outcomes
 
 
 class Engine(ABC):
@@ -49,8 +65,8 @@ class Engine(ABC):
         """Write every value exactly, or raise FpsError and write none."""
 
     @abstractmethod
-    def turn_off(self, fps_name: str, switches: Sequence[str]) -> dict[str, Value]:
-        """`params.turn_off`. It reads no other parameter, and so is quick."""
+    def turn_off(self, switches: Mapping[str, Sequence[str]]) -> list[TurnedOff]:
+        """`params.turn_off`, for each FPS name. It reads no other parameter, and so is quick."""
 
     @abstractmethod
     def stream_version(self) -> str:
@@ -68,9 +84,8 @@ class EmbeddedEngine(Engine):
         with closing(EmbeddedFps(str(self.shm_dir), fps_name)) as fps:
             write_values(fps, values)
 
-    def turn_off(self, fps_name: str, switches: Sequence[str]) -> dict[str, Value]:
-        with closing(EmbeddedFps(str(self.shm_dir), fps_name)) as fps:
-            return turn_off(fps, switches)
+    def turn_off(self, switches: Mapping[str, Sequence[str]]) -> list[TurnedOff]:
+        return turn_off_each(switches, lambda name: closing(EmbeddedFps(str(self.shm_dir), name)))
 
     def stream_version(self) -> str:
         return header.VERSION
@@ -92,9 +107,9 @@ class MilkEngine(Engine):
     def write(self, fps_name: str, values: Mapping[str, Value]) -> None:
         self._bridge.call("write", str(self.shm_dir), fps_name, dict(values))
 
-    def turn_off(self, fps_name: str, switches: Sequence[str]) -> dict[str, Value]:
-        were_on: dict[str, Value] = self._bridge.call("turn off", str(self.shm_dir), fps_name, switches)
-        return were_on
+    def turn_off(self, switches: Mapping[str, Sequence[str]]) -> list[TurnedOff]:
+        folder = str(self.shm_dir)
+        return self._bridge.call_each([("turn off", folder, name, keys) for name, keys in switches.items()])
 
     def stream_version(self) -> str:
         """Learnt from a stream that pyMilk makes, once for each boot and pyMilk."""

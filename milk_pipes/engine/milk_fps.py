@@ -97,7 +97,7 @@ class MilkFps:
                 raise FpsError("its file is empty")
         self._name = name
         self._fps = pymilk_fps.FPS(name)
-        self._handle = _connect(name, "look") if _library() else None
+        self._handle: Any = None  # the C library's, once a key needs it
         self.params: dict[str, Param] = {}
         self._c_types: dict[str, str] = {}  # for the keys that go through the C library
         keys = list(self._fps.key_types)
@@ -111,8 +111,9 @@ class MilkFps:
             self.params[key] = param
 
     def _obstacle(self, key: str, keys: list[str]) -> str:
-        if self._handle is None:
+        if not _library():
             return "cannot be reached safely: this pyMilk ships no libFps library"
+        self._handle = self._handle or _connect(self._name, "look")
         signature = ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p
         index_of = _function("functionparameter_GetParamIndex", *signature)
         mine = self._keyword(key)
@@ -176,7 +177,7 @@ class MilkFps:
         return record.confpid, record.runpid, bool(record.status & _RUNLOOP)
 
     def announce(self, role: str, active: bool) -> None:
-        if self._handle is None:
+        if not _library():
             raise FpsError("a Python unit needs the libFps library, which this pyMilk does not ship")
         bits = _STATUS_OF_ROLE[role]
         status = self._fps.fps.get_status()

@@ -4,15 +4,15 @@ So a look costs microseconds, and a loop can still be opened after its files hav
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from milk_config import MilkPipesError
 from milk_pipes.engine.choice import chosen_engine
 from milk_pipes.engine.direct import fps_class
-from milk_pipes.engine.engines import Engine
-from milk_pipes.engine.params import Fps, FpsError, FpsState, Value, read_state, turn_off
+from milk_pipes.engine.engines import Engine, TurnedOff, turn_off_each
+from milk_pipes.engine.params import Fps, FpsError, FpsState, Value, read_state
 from milk_pipes.engine.raw_stream import RawStream
 from milk_pipes.operate.host.site import SharedMemory
 from milk_pipes.operate.model.units import UnitSpec
@@ -55,8 +55,8 @@ class HeldEngine(Engine):
     def _read(self, folder: str, fps_name: str) -> FpsState:
         return read_state(self._fps(fps_name))
 
-    def turn_off(self, fps_name: str, switches: Sequence[str]) -> dict[str, Value]:
-        return turn_off(self._fps(fps_name), switches)
+    def turn_off(self, switches: Mapping[str, Sequence[str]]) -> list[TurnedOff]:
+        return turn_off_each(switches, lambda name: nullcontext(self._fps(name)))
 
     def write(self, fps_name: str, values: Mapping[str, Value]) -> None:
         raise FpsError("the guard only turns switches off")

@@ -101,6 +101,21 @@ def test_a_damaged_fps_is_an_error_and_the_engine_goes_on(machine, capfd, size):
     assert "pyMilk" not in sys.modules
 
 
+def test_a_damaged_fps_among_others_keeps_no_switch_on(machine):
+    (script := machine.folder / "traps.py").write_text(TRAPS)
+    engine = open_engine()
+    for name in "abcde":
+        machine.run(sys.executable, script, "-procinfo", f"{name}:fpsinit")
+        engine.write(name, {"loopON": name != "e"})
+    os.truncate(engine.fps_path("b"), 20)
+    engine.fps_path("d").unlink()
+    a, b, c, d, e = engine.turn_off({name: ["loopON"] for name in "abcde"})
+    assert (a, c, e) == ({"loopON": True}, {"loopON": True}, {})
+    assert isinstance(b, FpsError)
+    assert isinstance(d, FileNotFoundError)
+    assert [engine.read(name).values["loopON"] for name in "ace"] == [False] * 3
+
+
 def test_the_choice_of_engine(machine, monkeypatch):
     assert chosen_engine() == machine.engine
     monkeypatch.setenv("MILK_SHM_DIR", "/nowhere")

@@ -4,6 +4,7 @@
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from milk_config import MilkPipesError
 from milk_config.tree import toml_text
 from milk_pipes.engine import header
+from milk_pipes.engine.engines import TurnedOff
 from milk_pipes.engine.params import FpsError, FpsState, Value, off_value
 from milk_pipes.operate import host
 from milk_pipes.operate.carry.report import Report
@@ -65,25 +67,28 @@ class Opening:
 
     def turn_off(self, units: Iterable[UnitRef], why: str = "") -> None:
         """One that fails does not keep the next from a try."""
+        by_pipeline = defaultdict(list)
         for ref in units:
-            if ref in self._tried:
-                continue
-            self._tried.add(ref)
-            try:
-                were_on = self._turn_off(ref)
-            except (FileNotFoundError, FpsError):
-                self.without_fps.append(ref)
-            except (MilkPipesError, OSError) as error:
-                self._untold.append(_Step(ref.pipeline, Action("open", ref.unit), error=error))
-            else:
-                self._note_opened(ref, were_on, why)
+            if ref not in self._tried:
+                self._tried.add(ref)
+                by_pipeline[ref.pipeline].append(ref)
+        for pipeline, refs in by_pipeline.items():
+            for ref, outcome in zip(refs, self._turn_off(self._claims[pipeline], refs), strict=True):
+                if isinstance(outcome, FileNotFoundError | FpsError):
+                    self.without_fps.append(ref)
+                elif isinstance(outcome, Exception):
+                    self._untold.append(_Step(pipeline, Action("open", ref.unit), error=outcome))
+                else:
+                    self._note_opened(ref, outcome, why)
 
-    def _turn_off(self, ref: UnitRef) -> Mapping[str, Value]:
-        claim = self._claims[ref.pipeline]
-        spec = claim.applied.units[ref.unit]
+    def _turn_off(self, claim: Claim, refs: list[UnitRef]) -> list[TurnedOff]:
         if self._report.dry_run:
-            return self._switches_on(ref)
-        return self._site.engine(claim).turn_off(spec.fps_name, spec.switches)
+            return [self._switches_on(ref) for ref in refs]
+        specs = [claim.applied.units[ref.unit] for ref in refs]
+        try:
+            return self._site.engine(claim).turn_off({spec.fps_name: spec.switches for spec in specs})
+        except (MilkPipesError, OSError) as error:  # there is no engine to do it
+            return [error for _ in refs]
 
     def _note_opened(self, ref: UnitRef, were_on: Mapping[str, Value], why: str) -> None:
         if were_on:

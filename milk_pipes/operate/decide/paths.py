@@ -77,6 +77,8 @@ class _Graph:
                 self._readers[stream].append(unit)
             for stream in flow.writes:
                 self._writers[stream].append(unit)
+        self._feeders = {unit: self.writing(flow.reads) for unit, flow in flows.items()}
+        self._fed = {unit: self.reading(flow.writes) for unit, flow in flows.items()}
 
     def writing(self, streams: Iterable[str]) -> list[UnitRef]:
         return [unit for stream in streams for unit in self._writers[stream]]
@@ -85,10 +87,10 @@ class _Graph:
         return [unit for stream in streams for unit in self._readers[stream]]
 
     def feeders(self, unit: UnitRef) -> list[UnitRef]:
-        return self.writing(self.flows[unit].reads)
+        return self._feeders[unit]
 
     def fed(self, unit: UnitRef) -> list[UnitRef]:
-        return self.reading(self.flows[unit].writes)
+        return self._fed[unit]
 
     def loop(
         self, unit: UnitRef, leading_to_an_end: Collection[UnitRef], switched: Collection[UnitRef]
