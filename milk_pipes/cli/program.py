@@ -18,7 +18,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Print what would 
 unset_option = click.option("--unset", multiple=True, metavar="KEY", help="Drop a recorded override.")
 FOLDER = click.Path(file_okay=False)
 # Python's own 700 would collect again and again during imports, which make no garbage.
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class CommandGroup(click.Group):

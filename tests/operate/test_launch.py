@@ -274,3 +274,15 @@ def test_a_server_that_hangs_is_named(embedded, monkeypatch):
             pipeline.runstart()
     finally:
         server.resume()
+
+
+def test_a_log_that_short_runs_have_filled_is_set_aside_at_the_next_start(embedded):
+    pipeline = embedded.pipeline('[compute_units.server]\ncommand = ["sh", "-c", "echo anew; sleep 600"]\n')
+    pipeline.deploy()
+    log = pipeline.rootdir / "logs/server.run.log"
+    log.parent.mkdir(exist_ok=True)
+    log.write_bytes(b"x" * (logs.MAX_BYTES + 1))
+    pipeline.runstart()
+    eventually(lambda: log.exists() and "anew" in log.read_text())
+    assert log.stat().st_size < 1000
+    assert log.with_suffix(".log.1").stat().st_size == logs.MAX_BYTES + 1

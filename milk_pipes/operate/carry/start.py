@@ -12,7 +12,7 @@ from milk_config.terms import Ready
 from milk_pipes.engine import header
 from milk_pipes.engine.ledger import links_in
 from milk_pipes.engine.params import Value
-from milk_pipes.operate.carry.stop import clear_away, stop_run
+from milk_pipes.operate import carry
 from milk_pipes.operate.carry.work import Result, Work
 from milk_pipes.operate.decide import bookkeeping
 from milk_pipes.operate.decide.starts import feeders, writers_by_stream
@@ -134,7 +134,8 @@ class _Starter:
             return _Start(change, driver, worker, Flow())
         unit = work.look_at(change.unit)
         if unit.run.launched and (change.unit, self.role) in marked_pids(work.site):  # it left a daemon
-            for result in clear_away(work, [ClearAway(change.unit, self.role, "what it left running")]):
+            leftovers = ClearAway(change.unit, self.role, "what it left running")
+            for result in carry.stop.clear_away(work, [leftovers]):
                 if result.error:
                     raise result.error
         names = stream_names(spec, unit.fps.values) if unit.fps else {}
@@ -278,7 +279,7 @@ class _Starter:
         assert start.ready
         output = logs.quoted_output(logs.last_run(self._log(start)).output)
         self._record_streams()  # while it can still be told which it made
-        (stop,) = stop_run(self.work, [StopRun(start.name)])
+        (stop,) = carry.stop.stop_run(self.work, [StopRun(start.name)])
         if isinstance(stop.error, KeyboardInterrupt):
             raise stop.error
         waited = f"{condition.unmet} within {start.ready.timeout or patience():g} s"

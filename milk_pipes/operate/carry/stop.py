@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from milk_config import MilkPipesError
 from milk_pipes.operate.carry.work import Result, Work, each_attempted
+from milk_pipes.operate.host.closing import close_sessions
 from milk_pipes.operate.host.marks import marked_pids
-from milk_pipes.operate.host.sessions import close_sessions
 from milk_pipes.operate.host.tmux import server_of
 from milk_pipes.operate.model.changes import ClearAway, CloseSession, StopConf, StopRun
 from milk_pipes.operate.model.live import LiveUnit, Worker

@@ -33,6 +33,13 @@ def log_path(rootdir: Path, unit: str, role: Role) -> Path:
     return rootdir / "logs" / f"{unit}.{role}.log"
 
 
+def is_full(path: Path) -> bool:
+    try:
+        return path.stat().st_size > MAX_BYTES
+    except OSError:
+        return False
+
+
 def _older(path: Path) -> Path:
     return path.with_name(f"{path.name}.1")
 

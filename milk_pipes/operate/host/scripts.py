@@ -39,10 +39,8 @@ command -p cat >/dev/null; command -p stty "$saved"
 """
 _SHELL = f"enter; PS1='{logs.PROMPT}' exec {shlex.join(IDLE_SHELL)}\n"
 # dd writes each read at once, as head would not, and returns after a count, as cat would not.
-_LOGGER = (
-    'log={log}; while [ -f "$log" ] && [ $(wc -c <"$log") -gt {most} ] && mv -f "$log" "$log.1"; '
-    'got=$(LC_ALL=C dd bs=4096 count=256 2>&1 >>"$log") && [ "${{got#0+0}}" = "$got" ]; do :; done'
-)
+_COPY_SOME = 'got=$(LC_ALL=C dd bs=4096 count=256 2>&1 >>"$log") && [ "${got#0+0}" = "$got" ]'
+_ROTATE_IF_FULL = f'[ -f "$log" ] && [ $(wc -c <"$log") -gt {logs.MAX_BYTES} ] && mv -f "$log" "$log.1"'
 
 
 class Launch(NamedTuple):
@@ -74,7 +72,10 @@ def window_script(launch: Launch, work: Path, acknowledge: str, records: tuple[P
 
 def logger_script(log: Path) -> str:
     """Append standard input to `log`, and keep that within its size."""
-    return _LOGGER.format(log=shlex.quote(str(log)), most=logs.MAX_BYTES)
+    steps = [f"log={shlex.quote(str(log))}"]
+    if logs.is_full(log):
+        steps.append(_ROTATE_IF_FULL)
+    return "; ".join([*steps, f"while {_COPY_SOME}; do {_ROTATE_IF_FULL}; done"])
 
 
 def _exports(variables: Mapping[str, str]) -> str:

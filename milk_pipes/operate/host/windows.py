@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from functools import cached_property
 
 from milk_config import MilkPipesError
+from milk_pipes import system
 from milk_pipes.operate.host import logs
 from milk_pipes.operate.host.scripts import IDLE_SHELL, Launch, logger_script, window_script
 from milk_pipes.operate.host.sessions import foreign_session
@@ -19,7 +20,6 @@ from milk_pipes.operate.host.tmux import MARK_OPTION, Command, Pane, Tmux
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.records.whereabouts import spare_folder
 from milk_pipes.operate.records.workers import record_path, remove_record
-from milk_pipes.system import families
 from milk_pipes.system.waiting import patience
 
 _WINDOWS = ("ctrl", Role.CONF, Role.RUN)  # milk's own tools type into these
@@ -134,11 +134,11 @@ class _Batch:
 
     def _is_idle(self, pane: Pane) -> bool:
         """Whether it holds our shell with nothing started in it, or the script of a worker that has ended."""
-        command = families.command_line(pane.pid)
+        command = system.families.command_line(pane.pid)
         if len(command) == 2 and command[0] == "/bin/sh" and command[1].startswith("/proc/"):
             return True
         return command in ([], IDLE_SHELL) and not self._processes.children(pane.pid)
 
     @cached_property
-    def _processes(self) -> families.ProcessTable:
-        return families.ProcessTable()
+    def _processes(self) -> "system.families.ProcessTable":
+        return system.families.ProcessTable()
