@@ -11,11 +11,12 @@ from milk_config import MilkPipesError
 from milk_pipes.engine import header
 from milk_pipes.engine.choice import EMBEDDED, FPS_SUFFIXES, MILK, chosen_engine, shm_folder
 from milk_pipes.engine.embedded_fps import EmbeddedFps
-from milk_pipes.engine.params import Fps, FpsState, Value, read_state, turn_off, write_values
+from milk_pipes.engine.params import Fps, FpsError, FpsState, Value, read_state, turn_off, write_values
 from milk_pipes.system import files
 
 STATE_FOLDER = "pipe_state"  # in shared memory: what outlives a teardown
 
+Reading = FpsState | FpsError | None  # None if there is no such FPS
 TurnedOff = Mapping[str, Value] | Exception  # the switches of an FPS that were on, or why none could be told
 
 
@@ -52,6 +53,16 @@ class Engine(ABC):
             if self.fps_path(fps_name, folder).exists():
                 return self._read(str(folder or self.shm_dir), fps_name)
         return None
+
+    def read_each(self, fps_names: Sequence[str]) -> list[Reading]:
+        """As `read`, but an FpsError takes the place of its FPS."""
+        readings: list[Reading] = []
+        for fps_name in fps_names:
+            try:
+                readings.append(self.read(fps_name))
+            except FpsError as error:
+                readings.append(error)
+        return readings
 
     def environment(self) -> dict[str, str]:
         """What a unit must find in its environment to use this engine."""
@@ -103,6 +114,18 @@ class MilkEngine(Engine):
     def _read(self, folder: str, fps_name: str) -> FpsState:
         state: FpsState = self._bridge.call("read", folder, fps_name)
         return state
+
+    def read_each(self, fps_names: Sequence[str]) -> list[Reading]:
+        """In one exchange, so that pyMilk reads the next while we take in the last."""
+        present = [name for name in fps_names if self.fps_path(name).exists()]
+        replies = self._bridge.call_each([("read", str(self.shm_dir), name, None) for name in present])
+        readings = {}
+        for name, reply in zip(present, replies, strict=True):
+            if not isinstance(reply, OSError):
+                readings[name] = reply
+            elif not isinstance(reply, FileNotFoundError):
+                raise reply
+        return [readings.get(name) for name in fps_names]
 
     def write(self, fps_name: str, values: Mapping[str, Value]) -> None:
         self._bridge.call("write", str(self.shm_dir), fps_name, dict(values))

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from milk_config.layout import is_rootdir
 from milk_config.terms import default_fps_name
-from milk_pipes.engine.engines import Engine
-from milk_pipes.engine.params import FpsError
+from milk_pipes.engine.engines import Engine, Reading
+from milk_pipes.engine.params import FpsError, FpsState
 from milk_pipes.operate.host.marks import marked_pids, marked_sites
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.applied import Applied, Claim
@@ -66,25 +66,30 @@ def look_at_few(site: Site, names: Collection[str], read_config: ReadConfig) -> 
     specs = claim.applied.units
     if not specs.keys() >= set(names):
         return FewUnits(claim, _all_units(site, claim, read_config))
-    engine = site.engine(claim)
-    units = {name: look_at_unit(site, engine, name, specs[name].fps_name, claim.applied) for name in names}
-    return FewUnits(claim, units)
+    fps_names = {name: specs[name].fps_name for name in names}
+    return FewUnits(claim, look_at_units(site, site.engine(claim), fps_names, claim.applied))
 
 
 def look_at_unit(site: Site, engine: Engine, name: str, fps_name: str, applied: Applied) -> LiveUnit:
-    spec = applied.units.get(name)
-    fps = None
-    damage = ""
-    if not spec or spec.signature:
-        try:
-            fps = engine.read(fps_name)
-        except FpsError as error:
-            damage = str(error)
+    return look_at_units(site, engine, {name: fps_name}, applied)[name]
+
+
+def look_at_units(
+    site: Site, engine: Engine, fps_names: Mapping[str, str], applied: Applied
+) -> dict[str, LiveUnit]:
+    """`fps_names` has each unit with the name of its FPS."""
+    with_fps = [name for name in fps_names if name not in applied.units or applied.units[name].signature]
+    readings = dict(zip(with_fps, engine.read_each([fps_names[name] for name in with_fps]), strict=True))
+    return {name: _unit(site, name, fps_names[name], readings.get(name), applied) for name in fps_names}
+
+
+def _unit(site: Site, name: str, fps_name: str, reading: Reading, applied: Applied) -> LiveUnit:
+    fps = reading if isinstance(reading, FpsState) else None
     return LiveUnit(
         fps_name=fps_name,
-        spec=spec,
+        spec=applied.units.get(name),
         fps=fps,
-        fps_damage=damage,
+        fps_damage=str(reading) if isinstance(reading, FpsError) else "",
         conf=_worker(site, name, Role.CONF, fps_name, fps.conf_pid if fps else 0),
         run=_worker(site, name, Role.RUN, fps_name, fps.run_pid if fps else 0),
         started_with=applied.started_with.get(name, {}),
@@ -138,8 +143,7 @@ def _all_units(
     fps_names = {name: spec.fps_name for name, spec in applied.units.items()}
     if not claim or claim.flaw:
         fps_names = _unrecorded_units(site, read_config(), marked) | fps_names
-    engine = site.engine(claim)
-    return {name: look_at_unit(site, engine, name, fps_names[name], applied) for name in fps_names}
+    return look_at_units(site, site.engine(claim), fps_names, applied)
 
 
 def _unrecorded_units(site: Site, config: "Config | None", marked: Collection[str]) -> dict[str, str]:
