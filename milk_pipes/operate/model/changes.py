@@ -33,7 +33,7 @@ class UnitChange(Change):
 # The pipeline as a whole
 
 
-@dataclass
+@dataclass(frozen=True)
 class ClaimName(Change):
     """Take the name and the loop number, with the names of the units and streams."""
 
@@ -45,14 +45,14 @@ class ClaimName(Change):
         return Action("claim", self.goal.name, f"loop {self.goal.loop_number}, {self.engine} engine")
 
 
-@dataclass
+@dataclass(frozen=True)
 class ExtendClaim(Change):
     """Add the names of new units and streams to the claim."""
 
     goal: Goal
 
 
-@dataclass
+@dataclass(frozen=True)
 class ReleaseClaim(Change):
     name: str
 
@@ -60,7 +60,7 @@ class ReleaseClaim(Change):
         return Action("release", self.name)
 
 
-@dataclass
+@dataclass(frozen=True)
 class TakeSnapshot(Change):
     """Save the tuned values, before a change overwrites or drops some of them."""
 
@@ -79,7 +79,7 @@ class TakeSnapshot(Change):
 # Processes
 
 
-@dataclass
+@dataclass(frozen=True)
 class StartConf(UnitChange):
     unit: str
 
@@ -87,7 +87,7 @@ class StartConf(UnitChange):
         return Action("confstart", self.unit)
 
 
-@dataclass
+@dataclass(frozen=True)
 class StartRun(UnitChange):
     unit: str
     in_turn: bool = False  # only once the unit before it is up
@@ -97,7 +97,7 @@ class StartRun(UnitChange):
         return Action("start", self.unit)
 
 
-@dataclass
+@dataclass(frozen=True)
 class StopRun(UnitChange):
     unit: str
     why: str = ""  # given when the unit is in the way of other changes
@@ -106,7 +106,7 @@ class StopRun(UnitChange):
         return Action("stop", self.unit, self.why)
 
 
-@dataclass
+@dataclass(frozen=True)
 class StopConf(UnitChange):
     unit: str
 
@@ -114,7 +114,7 @@ class StopConf(UnitChange):
         return Action("confstop", self.unit)
 
 
-@dataclass
+@dataclass(frozen=True)
 class ClearAway(UnitChange):
     """For a worker that has ended: end what it left running, and forget that it died."""
 
@@ -126,7 +126,7 @@ class ClearAway(UnitChange):
         return Action("stop", self.unit, self.why)
 
 
-@dataclass
+@dataclass(frozen=True)
 class CloseSession(UnitChange):
     unit: str
     session: str
@@ -138,7 +138,7 @@ class CloseSession(UnitChange):
 # Parameter blocks
 
 
-@dataclass
+@dataclass(frozen=True)
 class InitFps(UnitChange):
     """Make a unit's FPS, and write its first values."""
 
@@ -152,7 +152,7 @@ class InitFps(UnitChange):
         return Action("init", self.unit, f"keeping {kept}" if kept else "")
 
 
-@dataclass
+@dataclass(frozen=True)
 class SetValue(UnitChange):
     unit: str
     key: str
@@ -173,7 +173,7 @@ class SetValue(UnitChange):
         return Action("set", str(self.ref), f"{detail}, {self.why}" if self.why else detail)
 
 
-@dataclass
+@dataclass(frozen=True)
 class DestroyFps(UnitChange):
     unit: str
     tuned: Mapping[ParamRef, Value] = field(default_factory=dict)  # to carry over, if it gets a new one
@@ -189,7 +189,7 @@ class StreamChange(Change):
     stream: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class FillStream(StreamChange):
     """Make a stream if none fits. Fill it from its source, or else with its safe frame or zeros."""
 
@@ -204,7 +204,7 @@ class FillStream(StreamChange):
         return Action("load", self.stream, f"{size} from {source}" if size else source)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Link(StreamChange):
     stream: str
     remote: str
@@ -213,7 +213,7 @@ class Link(StreamChange):
         return Action("link", self.stream, f"-> {self.remote}")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Unlink(StreamChange):
     stream: str
     remote: str
@@ -222,7 +222,7 @@ class Unlink(StreamChange):
         return Action("unlink", self.stream, f"was -> {self.remote}")
 
 
-@dataclass
+@dataclass(frozen=True)
 class DeleteStream(StreamChange):
     stream: str
 
@@ -233,14 +233,14 @@ class DeleteStream(StreamChange):
 # Our records alone
 
 
-@dataclass
+@dataclass(frozen=True)
 class RecordLedger(Change):
     """Record the streams that our units made, while it can still be told that they did."""
 
     ledger: Ledger
 
 
-@dataclass
+@dataclass(frozen=True)
 class RecordSettings(Change):
     settings: Settings
     streams: tuple[str, ...]  # those that deploy makes
@@ -250,7 +250,7 @@ class RecordSettings(Change):
         return Action("update", ", ".join(self.edited)) if self.edited else None
 
 
-@dataclass
+@dataclass(frozen=True)
 class WidenLimits(UnitChange):
     """Admit the old values and the new while an edit's are written, so that the guard does not trip."""
 
@@ -258,7 +258,7 @@ class WidenLimits(UnitChange):
     limits: Mapping[str, Limits]
 
 
-@dataclass
+@dataclass(frozen=True)
 class RecordUnit(UnitChange):
     unit: str
     spec: UnitSpec
@@ -268,19 +268,19 @@ class RecordUnit(UnitChange):
         return Action("update", self.unit, ", ".join(self.edited)) if self.edited else None
 
 
-@dataclass
+@dataclass(frozen=True)
 class ForgetUnit(UnitChange):
     unit: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class RecordToStart(Change):
     """The units that `apply` is going to start, so that it still does if it is killed and run again."""
 
     units: tuple[str, ...]
 
 
-@dataclass
+@dataclass(frozen=True)
 class RecordEnd(Change):
     """The command has ended well, so the next takes a snapshot of its own."""
 
