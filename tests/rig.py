@@ -88,6 +88,13 @@ FILES = {
     "scripts/integrator.py": INTEGRATOR_UNIT,
     "scripts/plans.py": TASKS,
 }
+SLOW_HOOK = """
+[[hooks]]
+id = "slow"
+type = "command"
+command = ["sh", "-c", "touch ../../hook-began; sleep 200"]
+product = "never"
+"""
 ONE_THREAD = "env.OPENBLAS_NUM_THREADS = 1\n"
 PLANS = "".join(f'[plans.{name}]\nsteps = ["{name}"]\n' for name in ("poke", "close_again", "stubborn"))
 MIRROR = f'[streams.dm]\nshape = [4, 3]\ndtype = "float32"\nsafe = {SAFE}\nlimits = [-4, 4]\n'

@@ -15,11 +15,11 @@ from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.live import LiveUnit, WorkerStatus
 from milk_pipes.operate.model.units import Role
 from milk_pipes.operate.model.wiring import UnitRef
+from milk_pipes.operate.records.workers import EXIT_STATUS_SECONDS
 from milk_pipes.system.listener import Action, Failure, Outcome
 from milk_pipes.system.locks import is_locked
 from milk_pipes.system.processes import Process
 
-_EXIT_STATUS_SECONDS = 1  # a worker's window records its exit status just after it ends
 _RESPAWNS = 3
 _RESPAWN_SECONDS = 60
 
@@ -86,7 +86,7 @@ class Deaths:
                 continue
             if role is Role.CONF and is_locked(self._site.state_folder):
                 continue
-            if worker.exit_status is not None or now > since + _EXIT_STATUS_SECONDS:
+            if worker.exit_status is not None or now > since + EXIT_STATUS_SECONDS:
                 self._report.add(Action("died", name, f"its {role} process, {worker.ending}"))
                 self._told.add(process)
         return self._told >= dead.keys()

@@ -16,7 +16,7 @@ from milk_pipes.engine.params import Fps, FpsError, FpsState, Value, read_state
 from milk_pipes.engine.raw_stream import RawStream
 from milk_pipes.operate.host.site import SharedMemory
 from milk_pipes.operate.model.units import UnitSpec
-from milk_pipes.operate.observe.stranded import inode_of
+from milk_pipes.system.files import inode_of
 
 
 class HeldEngine(Engine):

@@ -17,7 +17,7 @@ from milk_pipes.operate.model.live import LiveUnit
 from milk_pipes.operate.model.units import UnitSpec
 from milk_pipes.operate.model.wiring import RuledStream, UnitRef
 from milk_pipes.operate.observe.machine import every_unit
-from milk_pipes.operate.observe.stranded import inode_of
+from milk_pipes.system.files import inode_of
 
 Loops = frozenset[UnitRef]  # by their switches' units; only this pipeline's
 

@@ -34,9 +34,8 @@ class ProcessTable:
         """These processes and all their descendants, each once."""
         found: list[Member] = []
         for pid in pids:
-            if member := self.members.get(pid) or process_of(
-                pid
-            ):  # it may be hidden, or newer than the table
+            member = self.members.get(pid) or process_of(pid)  # it may be hidden, or newer than the table
+            if member:
                 found.append(member)
         for member in found:  # the list grows as it is walked
             found += self.children(member.pid)

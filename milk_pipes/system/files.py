@@ -13,6 +13,13 @@ from milk_config import MilkPipesError
 from milk_pipes.system.locks import locked
 
 
+def inode_of(path: str | os.PathLike[str]) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
+
+
 def partial_of(path: Path) -> Path:
     """Where `path` is built before it takes its name."""
     return path.with_name(f".{path.name}.partial")

@@ -38,10 +38,6 @@ class Stat(NamedTuple):
     parent: int
     session: int
 
-    @property
-    def is_frozen(self) -> bool:
-        return self.state in _FROZEN_STATES
-
     def is_still_alive(self) -> bool:
         """For a line that was kept. A process that /proc hides is known by its session."""
         now = stat_of(self.process.pid)
@@ -96,7 +92,7 @@ def process_of(pid: int) -> Process | None:
 
 def is_frozen(process: Process) -> bool:
     stat = stat_of(process.pid)
-    return stat is not None and stat.is_frozen
+    return stat is not None and stat.state in _FROZEN_STATES
 
 
 def ignores(pid: int, number: int) -> bool:

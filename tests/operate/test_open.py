@@ -13,6 +13,7 @@ from rig import (
     FILES,
     MIRROR,
     SAFE,
+    SLOW_HOOK,
     close,
     closed,
     in_background,
@@ -23,13 +24,6 @@ from rig import (
 )
 from support import calibration, delay, edit, eventually, journal, pids, state, verbs
 
-SLOW_HOOK = """
-[[hooks]]
-id = "slow"
-type = "command"
-command = ["sh", "-c", "touch ../../hook-began; sleep 200"]
-product = "never"
-"""
 SLOW_START = """
 [compute_units.late]
 command = ["sh", "-c", "touch ../../start-began; sleep 200"]

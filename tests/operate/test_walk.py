@@ -23,6 +23,7 @@ from rig import (
     ONE_THREAD,
     PLANS,
     SAFE,
+    SLOW_HOOK,
     camera,
     guard_of,
     in_background,
@@ -33,19 +34,12 @@ from support import delay, eventually, is_alive, pids
 
 STEPS = int(os.environ.get("WALK_STEPS", "40"))
 SEED = int(os.environ.get("WALK_SEED", "11"))
-OPEN_SECONDS = 5  # far more than it takes, and far less than any wait for a lock, a hook or a plan
+OPEN_SECONDS = 5  # far more than it takes, and no more than any wait for a lock, a hook or a plan
 PATH = (("bench", "cam"), ("ao", "pre"), ("ao", "integ"))
 UNITS = (*PATH, ("ao", "log"))
 BENCH = (
     ONE_THREAD + '[streams.mirror]\nshape = [4, 3]\ndtype = "float32"\n' + camera("respawn = true", "camera")
 )
-SLOW_HOOK = """
-[[hooks]]
-id = "slow"
-type = "command"
-command = ["sh", "-c", "touch ../../hook-began; sleep 200"]
-product = "never"
-"""
 
 
 class Walk:
@@ -59,9 +53,7 @@ class Walk:
             "ao": Pipeline(init(self.write_confdir())),
         }
         self.ao = self.pipelines["ao"]
-        self.closed_with = (
-            None  # the pids of the path when `set` closed the loop, for as long as it is closed
-        )
+        self.closed_with = None  # while the loop is closed: the pids of its path when `set` closed it
         self.counts = Counter()
         self.slowest_open = 0
 

@@ -167,15 +167,14 @@ class Opening:
 
     def _is_idle(self, carrier: _Carrier, waited: float) -> bool:
         _, process, trigger = carrier
-        if process and (is_frozen(process) or not process.is_alive()):
-            return not process.is_alive()
+        if process and not process.is_alive():
+            return True
+        if process and is_frozen(process):
+            return False
         semaphore = None
-        with suppress(OSError):
-            semaphore = (
-                header.semaphore_of(self._site.stream_path(trigger), process.pid)
-                if trigger and process
-                else None
-            )
+        if process and trigger:
+            with suppress(OSError):
+                semaphore = header.semaphore_of(self._site.stream_path(trigger), process.pid)
         if not semaphore:
             return waited > _UNSEEN_SECONDS
         return semaphore.waiters > 0 and not semaphore.backlog

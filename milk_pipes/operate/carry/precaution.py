@@ -65,15 +65,14 @@ def open_ahead_of_stop(site: Site, report: Report, units: Sequence[str]) -> Open
     claims = claims_of_this_boot(site.shm_dir)
     opening = Opening(site, claims, report)
     if site.name in claims:
-        streams = (
-            ()
-            if units
-            else sorted(paths.streams_of(paths.wiring_of(claims, links_in(site.shm_dir), {}), site.name))
-        )
-        open_disturbed(
-            site, claims, opening, Disturbance(units or list(claims[site.name].applied.units), streams)
-        )
+        disturbance = Disturbance(units) if units else _stop_of_all(site, claims)
+        open_disturbed(site, claims, opening, disturbance)
     return opening
+
+
+def _stop_of_all(site: Site, claims: Mapping[str, Claim]) -> Disturbance:
+    wiring = paths.wiring_of(claims, links_in(site.shm_dir), {})
+    return Disturbance(list(claims[site.name].applied.units), sorted(paths.streams_of(wiring, site.name)))
 
 
 def foretell(site: Site, report: Report, batches: Sequence[Sequence[Change]]) -> None:

@@ -30,12 +30,12 @@ from milk_pipes.operate.observe.live import look
 from milk_pipes.operate.programs.conditions import Condition, condition_of
 from milk_pipes.operate.programs.kinds import DRIVERS
 from milk_pipes.operate.programs.protocol import Driver
+from milk_pipes.operate.records.workers import EXIT_STATUS_SECONDS
 from milk_pipes.system.listener import Outcome
 from milk_pipes.system.secrets import fetch_secrets
 from milk_pipes.system.waiting import patience, wait_for
 
 _FIRST_FRAMES_SECONDS = 0.1  # a mistake in a step shows only once frames come
-_EXIT_STATUS_SECONDS = 1  # a worker's window records its exit status just after it ends
 
 
 class Stage(Enum):
@@ -134,8 +134,7 @@ class _Starter:
             return _Start(change, driver, worker, Flow())
         unit = work.look_at(change.unit)
         if unit.run.launched and (change.unit, self.role) in marked_pids(work.site):  # it left a daemon
-            leftovers = ClearAway(change.unit, self.role, "what it left running")
-            for result in carry.stop.clear_away(work, [leftovers]):
+            for result in carry.stop.clear_away(work, [ClearAway(change.unit, self.role)]):
                 if result.error:
                     raise result.error
         names = stream_names(spec, unit.fps.values) if unit.fps else {}
@@ -261,7 +260,7 @@ class _Starter:
                     self.work.has_started(start.name)
         elif worker.launched:
             start.gone_since = start.gone_since or now
-            if worker.exit_status is not None or now > start.gone_since + _EXIT_STATUS_SECONDS:
+            if worker.exit_status is not None or now > start.gone_since + EXIT_STATUS_SECONDS:
                 self._judge_ending(start, unit)
 
     def _judge_ending(self, start: _Start, unit: LiveUnit) -> None:

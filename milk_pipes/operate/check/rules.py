@@ -81,8 +81,7 @@ def across_pipelines(proposal: Proposal, others: Collection[Claim]) -> Iterator[
 
 def _known_streams(proposal: Proposal) -> set[str]:
     goal = proposal.goal
-    known = {*goal.streams, *proposal.live.streams.files, *proposal.live.streams.links}
-    known.update(local for links in goal.linkages.values() for local in links)
+    known = {*goal.streams, *goal.linkable, *proposal.live.streams.files, *proposal.live.streams.links}
     known.update(stream for spec in goal.units.values() for stream in flow_of(spec).named)
     return known
 

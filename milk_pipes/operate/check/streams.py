@@ -37,7 +37,7 @@ def inputs(proposal: Proposal) -> Iterator[Finding]:
     flows = {name: flow_of(spec) for name, spec in goal.units.items()}
     starting = {change.unit for change in proposal.changes if isinstance(change, StartRun)}
     provided = _provided(proposal, flows)
-    linkable = {local for links in goal.linkages.values() for local in links}
+    linkable = goal.linkable
 
     for name, flow in flows.items():
         spec = goal.units[name]
@@ -152,11 +152,7 @@ def waits_in_a_circle(proposal: Proposal) -> Iterator[Finding]:
         return
     flows = {name: flow_of(spec) for name, spec in goal.units.items()}
     writers = writers_by_stream(flows, {})
-    there = {
-        *goal.streams,
-        *proposal.live.streams.files,
-        *(local for links in goal.linkages.values() for local in links),
-    }
+    there = {*goal.streams, *proposal.live.streams.files, *goal.linkable}
     waits_for = {name: list(spec.after) for name, spec in goal.units.items()}
     for name, flow in flows.items():
         if flow.trigger not in there and len(writers.get(flow.trigger, ())) == 1:

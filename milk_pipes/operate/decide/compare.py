@@ -114,12 +114,6 @@ def _stream_changes(goal: Goal, live: Live) -> list[Change]:
     ]
 
 
-def has_new_content(stream: str, digest: str, live: Live) -> bool:
-    """Whether deploy has filled the stream before, with something else."""
-    loaded = live.applied.streams.get(stream)
-    return bool(loaded) and loaded != digest
-
-
 def _disturbed_streams(goal: Goal, changes: list[Change]) -> dict[str, str]:
     """The names under which a running unit would find something new, and what happens to each."""
     links = goal.settings.links

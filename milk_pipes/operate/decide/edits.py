@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from milk_config import MilkPipesError
-from milk_pipes.operate.decide.compare import has_new_content, program_change
+from milk_pipes.operate.decide.compare import program_change
 from milk_pipes.operate.model.changes import (
     Change,
     DestroyFps,
@@ -31,7 +31,7 @@ def _what_was_edited(goal: Goal, live: Live, change: Change) -> str:
     match change:
         case Link() | Unlink() if goal.settings.links != live.applied.settings.links:
             return change.stream
-        case FillStream() if has_new_content(change.stream, change.goal.digest, live):
+        case FillStream() if _has_new_content(change.stream, change.goal.digest, live):
             return change.stream
         case ForgetUnit() | DestroyFps():
             return change.unit
@@ -40,3 +40,9 @@ def _what_was_edited(goal: Goal, live: Live, change: Change) -> str:
         case SetValue() if live.units[change.unit].is_running:  # a stopped unit's is simply written
             return str(change.ref)
     return ""
+
+
+def _has_new_content(stream: str, digest: str, live: Live) -> bool:
+    """Whether deploy has filled the stream before, with something else."""
+    loaded = live.applied.streams.get(stream)
+    return bool(loaded) and loaded != digest

@@ -11,7 +11,7 @@ def leftovers(live: Live, marked: Collection[tuple[str, Role]], role: Role) -> l
     """`marked` are the units and roles that have any process. A live worker's go when it is stopped."""
     names = [name for name, its_role in marked if its_role is role]
     ended = [name for name in names if name not in live.units or not live.units[name].worker(role).process]
-    return [ClearAway(name, role, "what it left running") for name in ended]
+    return [ClearAway(name, role) for name in ended]
 
 
 def deaths_to_accept(live: Live, named: Collection[str]) -> list[ClearAway]:

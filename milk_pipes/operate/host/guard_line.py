@@ -19,6 +19,7 @@ from milk_config import MilkPipesError
 from milk_pipes.operate.host import logs
 from milk_pipes.operate.host.marks import unmarked
 from milk_pipes.operate.host.site import Site
+from milk_pipes.system.files import inode_of
 from milk_pipes.system.processes import process_of
 from milk_pipes.system.waiting import patience, wait_for
 
@@ -140,10 +141,7 @@ class Post:
 
     def is_gone(self) -> bool:
         """Whether the rundir has been deleted, as when shared memory is emptied."""
-        try:
-            return os.stat(self._lock_path).st_ino != self._inode
-        except OSError:
-            return True
+        return inode_of(self._lock_path) != self._inode
 
     def receive(self) -> tuple[Question, Any]:
         """With who asks."""

@@ -41,10 +41,8 @@ class Applied(NamedTuple):
     start_order: tuple[str, ...] = ()  # the units that were ever started, the latest last
     set_by_hand: frozenset[ParamRef] = frozenset()  # what `set` or `restore` was given
     awaiting_start: frozenset[ParamRef] = frozenset()  # written, and read by the unit only as it starts
+    started_with: Mapping[str, Mapping[str, Value]] = {}  # each unit's stream names, at its last start
 
-    started_with: Mapping[
-        str, Mapping[str, Value]
-    ] = {}  # each unit's stream names, as its last start read them
     # The rest lets a command that failed or was killed be run again.
     to_start: tuple[str, ...] = ()  # the units that `apply` has yet to start
     in_snapshot: Mapping[ParamRef, Value] = {}  # the tuned values that the command has saved

@@ -120,7 +120,7 @@ class ClearAway(UnitChange):
 
     unit: str
     role: Role
-    why: str
+    why: str = "what it left running"
 
     def action(self) -> Action:
         return Action("stop", self.unit, self.why)

@@ -33,9 +33,12 @@ class Goal:
     starts_in_turn: bool = False  # `runstart` is configured, so units start one after another
     linkages: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # in force or not
     unanswered: Mapping[str, str] = field(default_factory=dict)  # why a unit's program did not tell its FPS
-    unreadable_safe: Mapping[str, str] = field(
-        default_factory=dict
-    )  # why a stream's safe frame cannot be had
+    unreadable_safe: Mapping[str, str] = field(default_factory=dict)  # by stream: why its frame is not had
+
+    @property
+    def linkable(self) -> set[str]:
+        """The local names of every linkage, in force or not."""
+        return {local for links in self.linkages.values() for local in links}
 
 
 def configured_spec(

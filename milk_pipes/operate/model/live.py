@@ -66,9 +66,7 @@ class LiveUnit:
     fps_damage: str = ""  # why its FPS cannot be read, if so
     conf: Worker = field(default_factory=Worker)
     run: Worker = field(default_factory=Worker)
-    started_with: Mapping[str, Value] = field(
-        default_factory=dict
-    )  # the stream names that we last started it with
+    started_with: Mapping[str, Value] = field(default_factory=dict)  # its stream names, at its last start
 
     @property
     def fps_exists(self) -> bool:

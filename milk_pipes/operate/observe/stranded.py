@@ -1,11 +1,11 @@
 """Stranded units: those that still map a stream which has since been made anew."""
 
-import os
 from collections.abc import Mapping
 
 from milk_pipes.engine import header
 from milk_pipes.operate.host.site import Site
 from milk_pipes.operate.model.live import Live, LiveUnit
+from milk_pipes.system.files import inode_of
 from milk_pipes.system.processes import read_proc
 
 
@@ -35,10 +35,3 @@ def _mapped_streams(pid: int) -> dict[str, set[int]]:
             stream = line.rpartition("/")[2].rpartition(header.SUFFIX)[0]  # " (deleted)" may follow
             mapped.setdefault(stream, set()).add(int(line.split()[4]))
     return mapped
-
-
-def inode_of(path: str | os.PathLike[str]) -> int | None:
-    try:
-        return os.stat(path).st_ino
-    except OSError:
-        return None

@@ -12,6 +12,8 @@ from milk_pipes.operate.model.live import Worker
 from milk_pipes.operate.model.units import Role
 from milk_pipes.system.processes import Process, boot_id, parse_stat, session_if_hidden
 
+EXIT_STATUS_SECONDS = 1  # a worker's window records its exit status just after it ends
+
 
 def record_path(rundir: Path, unit: str, role: Role) -> Path:
     return rundir / f"{unit}.{role}"
